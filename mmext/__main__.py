@@ -1,0 +1,3 @@
+from mmext.cli import main
+
+raise SystemExit(main())

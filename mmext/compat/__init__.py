@@ -1,0 +1,14 @@
+"""Every workaround for a dependency. Nothing heavy is imported until the dependency itself is."""
+
+import sys
+
+from mmext.compat.import_hooks import AfterImport, Fallback
+
+
+def install() -> None:
+    sys.meta_path.append(Fallback("mmcv._ext", "mmext.compat.mmcv_ops"))
+    for target, patch in (
+        ("mmengine.config.config", "mmext.compat.config_bases"),
+        ("mmengine.runner.checkpoint", "mmext.compat.unpickling"),
+    ):
+        AfterImport(target, patch).install()
