@@ -1,0 +1,45 @@
+"""A 3x3 convolution over upsampled maps, computed at their own resolution."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from mmext.ops.interpolation import interpolation_matrix
+
+
+def conv3x3_of_upsampled(
+    maps: Sequence[Tensor], weight: Tensor, bias: Tensor | None = None, align_corners: bool = False
+) -> Tensor:
+    """Return `conv2d(cat(maps resized bilinearly to the first one's size), weight, bias, padding=1)`.
+
+    Mixing channels commutes with resizing. So each of the nine taps mixes a coarse map's channels while
+    it is small, and two thin matrix products then resize, shift and add the taps.
+    """
+    fine_weight, *coarse_weights = weight.split([m.shape[1] for m in maps], dim=1)
+    out = F.conv2d(maps[0], fine_weight, bias, padding=1)
+    n, channels, height, width = out.shape
+    widened, row_matrices = [], []
+    for coarse, kernel in zip(maps[1:], coarse_weights, strict=True):
+        h, w = coarse.shape[2:]
+        coarse = coarse.contiguous(memory_format=torch.channels_last)
+        columns = _shifted_matrices(w, width, align_corners, out).permute(1, 2, 0).reshape(width, 3 * w)
+        # (kernel row, kernel column x output channel, input channel)
+        for kernel_row in kernel.permute(2, 3, 0, 1).flatten(1, 2):
+            mixed = F.conv2d(coarse, kernel_row[..., None, None])
+            mixed = mixed.permute(0, 2, 3, 1).reshape(n * h, 3 * w, channels)
+            widened.append(torch.bmm(columns.expand(n * h, -1, -1), mixed).view(n, h, width * channels))
+        row_matrices.extend(_shifted_matrices(h, height, align_corners, out))
+    if not widened:
+        return out
+    rows = torch.cat(row_matrices, dim=1).expand(n, -1, -1)
+    fine = out.permute(0, 2, 3, 1).reshape(n, height, width * channels)
+    total = torch.baddbmm(fine, rows, torch.cat(widened, dim=1))
+    return total.view(n, height, width, channels).permute(0, 3, 1, 2)
+
+
+def _shifted_matrices(source: int, target: int, align_corners: bool, like: Tensor) -> Tensor:
+    """Return (3, target, source): resize, then read the neighbour at -1, 0 and 1, with zeros outside."""
+    padded = F.pad(interpolation_matrix(source, target, align_corners, like), (0, 0, 1, 1)).to(like.dtype)
+    return torch.stack([padded[shift : shift + target] for shift in range(3)])
