@@ -1,0 +1,134 @@
+"""Semantic segmentation data: a folder of images and a folder of masks."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from cityscapesscripts.helpers.labels import labels as cityscapes_labels
+from mmseg import datasets as stock
+
+from mmext.data.base import IMAGE_SUFFIXES, Split, files_under, read_list
+from mmext.data.masks import MOST_CLASSES, MaskCoding
+from mmext.errors import UserError, some
+from mmext.registry import DATASETS
+
+
+@DATASETS.register_module()
+class MaskFolders(Split):
+    """Images and PNG masks of the same names. `metainfo` gives the classes.
+
+    Args:
+        images, masks: Folders under `data_root`.
+        image_list: A file that names the split's images. Default: all in the folder.
+        image_suffix, mask_suffix: What follows the name that an image and its mask share.
+        class_values: Each class's value in the masks. Default: 0, 1, 2 and so on.
+        ignore_values: The values of unlabelled pixels, besides 255.
+    """
+
+    METRIC = "mmext.SegmentationMetric"
+    UNLABELLED_COLOUR: tuple[int, ...] | None = None
+    PALETTE_PREDICTIONS = False  # whether the evaluation server wants palette PNGs
+    DEFAULTS: dict[str, Any] = {}
+
+    def __init__(
+        self,
+        images: str | None = None,
+        masks: str | None = None,
+        image_list: str | None = None,
+        image_suffix: str | None = None,
+        mask_suffix: str | None = None,
+        class_values: Sequence[int] | None = None,
+        ignore_values: Sequence[int] | None = None,
+        lazy_init: bool = False,
+        **options: Any,
+    ) -> None:
+        super().__init__(lazy_init=True, **options)
+        default = self.DEFAULTS.get
+        self.images = (images or default("images", "images/{split}")).format(split=self.split)
+        self.masks = (masks or default("masks", "annotations/{split}")).format(split=self.split)
+        self.image_list = (image_list or default("image_list", "")).format(split=self.split)
+        image_suffix = image_suffix or default("image_suffix")
+        self.image_suffixes = (image_suffix,) if image_suffix else IMAGE_SUFFIXES
+        self.mask_suffix = mask_suffix or default("mask_suffix", ".png")
+        self.coding = self._coding(
+            class_values or default("class_values", range(len(self.classes))),
+            default("ignore_values", ()) if ignore_values is None else ignore_values,
+        )
+        if not lazy_init:
+            self.full_init()
+
+    def _coding(self, values: Sequence[int], ignored: Sequence[int]) -> MaskCoding:
+        if not 0 < len(self.classes) == len(set(values)) <= MOST_CLASSES:
+            raise UserError(
+                f"{self.name} has {len(self.classes)} names in metainfo.classes and {len(set(values))} "
+                f"class_values. Give one value for each of 1 to {MOST_CLASSES} classes."
+            )
+        ignored = [value for value in dict.fromkeys([*ignored, 255]) if value not in values]
+        palette = [tuple(colour) for colour in self._metainfo["palette"]]
+        uses = Counter(palette)
+        colours = {colour: value for colour, value in zip(palette, values, strict=True) if uses[colour] == 1}
+        if self.UNLABELLED_COLOUR:
+            colours[self.UNLABELLED_COLOUR] = ignored[0]
+        return MaskCoding(values, ignored, colours)
+
+    def expected_paths(self) -> list[str]:
+        return (
+            [self.images] * self.needs_images + [self.masks] * self.labelled + [self.image_list] * bool(self.image_list)
+        )
+
+    def read_records(self) -> list[dict[str, Any]]:
+        images = files_under(self.root / self.images, self.image_suffixes)
+        masks = files_under(self.root / self.masks, (self.mask_suffix,)) if self.labelled else {}
+        if not (self.needs_images or images):
+            images = {name: f"{self.root / self.images / name}{self.image_suffixes[0]}" for name in masks}
+        names = read_list(self.root / self.image_list) if self.image_list else sorted(images | masks)
+        for kind, folder, found in (("image", self.images, images), ("mask", self.masks, masks)):
+            missing = [name for name in names if name not in found]
+            if missing and (self.labelled or kind == "image"):
+                raise UserError(f"{self.root / folder} has no {kind} for {some(missing)}. Restore the files.")
+        return [{"img_path": images[n]} | ({"seg_map_path": masks[n]} if masks else {}) for n in names]
+
+    def get_data_info(self, idx: int) -> dict[str, Any]:
+        # The last two let mmseg's own LoadAnnotations apply the same mapping.
+        shared = {"mask_coding": self.coding, "label_map": self.coding.label_map, "reduce_zero_label": False}
+        return super().get_data_info(idx) | shared | {"seg_fields": []}
+
+
+@DATASETS.register_module()
+class ADE20K(MaskFolders):
+    NAME, METAINFO, WITHHELD = "ADE20K", stock.ADE20KDataset.METAINFO, ("testing",)
+    WHERE_TO_GET = "It comes as ADEChallengeData2016.zip from http://sceneparsing.csail.mit.edu/."
+    UNLABELLED_COLOUR = (0, 0, 0)
+    DEFAULTS = {"class_values": range(1, 151), "ignore_values": (0,)}
+
+
+@DATASETS.register_module()
+class Cityscapes(MaskFolders):
+    NAME, METAINFO, WITHHELD = "Cityscapes", stock.CityscapesDataset.METAINFO, ("test",)
+    METRIC = "mmext.CityscapesMetric"
+    WHERE_TO_GET = (
+        "Register at https://www.cityscapes-dataset.com/ and unpack leftImg8bit_trainvaltest.zip and "
+        "gtFine_trainvaltest.zip."
+    )
+    UNLABELLED_COLOUR = (0, 0, 0)
+    DEFAULTS = {
+        "images": "leftImg8bit/{split}",
+        "masks": "gtFine/{split}",
+        "image_suffix": "_leftImg8bit.png",
+        "mask_suffix": "_gtFine_labelIds.png",
+        "class_values": [label.id for label in cityscapes_labels if not label.ignoreInEval],
+        "ignore_values": [label.id for label in cityscapes_labels if label.ignoreInEval and label.id >= 0],
+    }
+
+
+@DATASETS.register_module()
+class VocSegmentation(MaskFolders):
+    NAME, METAINFO, WITHHELD = "VOC12", stock.PascalVOCDataset.METAINFO, ("test",)
+    WHERE_TO_GET = "It comes as VOCtrainval_11-May-2012.tar from the PASCAL VOC 2012 challenge's page."
+    UNLABELLED_COLOUR = (224, 224, 192)
+    PALETTE_PREDICTIONS = True
+    DEFAULTS = {
+        "images": "VOC2012/JPEGImages",
+        "masks": "VOC2012/SegmentationClass",
+        "image_list": "VOC2012/ImageSets/Segmentation/{split}.txt",
+    }
