@@ -1,0 +1,2 @@
+# The common protocol is this paper's.
+_base_ = "../mask_rcnn_convnext_tiny_coco.py"

@@ -1,0 +1,5 @@
+_base_ = "replknet31b_1k_cascade_mask_rcnn_coco.py"
+from mmext.engine.compose import use_backbone
+
+use_backbone(_base_, "replknet31l")
+optim_wrapper = dict(optimizer=dict(lr=4e-4))

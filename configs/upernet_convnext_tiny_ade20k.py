@@ -1,0 +1,4 @@
+_base_ = "_base_/recipes/upernet_ade20k.py"
+from mmext.engine.compose import use_backbone
+
+use_backbone(_base_, "convnext_tiny")

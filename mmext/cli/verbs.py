@@ -1,0 +1,61 @@
+"""What each verb calls, and what it prints."""
+
+import json
+from argparse import Namespace
+from dataclasses import fields
+from pathlib import Path
+
+from mmext.engine.flags import Flags
+from mmext.engine.signals import deferred_stops
+from mmext.files import shipped_backbones, shipped_configs
+
+
+def _flags(args: Namespace) -> Flags:
+    return Flags(**{field.name: getattr(args, field.name) for field in fields(Flags) if field.name in args})
+
+
+def _rounded(metrics: dict[str, float | None]) -> str:
+    return "  ".join(f"{name} {'n/a' if value is None else f'{value:.2f}'}" for name, value in metrics.items())
+
+
+def _report(path: Path | None) -> None:
+    if path:
+        record = json.loads(path.read_bytes())
+        print(f"\n{record['backbone']} + {record['head']} on {record['dataset']}")
+        print(_rounded(record["metrics"]) or "No labels to score against.")
+        if record["predictions"]:
+            print(f"Predictions: {path.parent / record['predictions']}")
+        print(f"Record: {path}")
+
+
+def demo(args: Namespace) -> None:
+    from mmext.study.demo import run_demo
+
+    for path in run_demo(Path(args.work_dir)):
+        _report(path)
+        print(f"Overlays: {path.parent / 'overlays'}")
+
+
+def train(args: Namespace) -> None:
+    with deferred_stops():  # before the imports, which take seconds
+        from mmext.engine import training
+
+        _report(training.train(_flags(args)))
+
+
+def test(args: Namespace) -> None:
+    from mmext.engine import testing
+
+    _report(testing.evaluate(_flags(args), args.checkpoint))
+
+
+def score(args: Namespace) -> None:
+    from mmext.engine import testing
+
+    metrics = testing.score(_flags(args), args.predictions).metrics
+    print(json.dumps(metrics) if args.json else _rounded(metrics))
+
+
+def list_shipped(_args: Namespace) -> None:
+    print("Configs", *shipped_configs(), sep="\n  ")
+    print("\nBackbones, for --backbone", *shipped_backbones(), "timm/<model>", sep="\n  ")

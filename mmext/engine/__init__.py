@@ -1,0 +1,1 @@
+"""Configs, loops, hooks and launching, on mmengine's runner."""

@@ -1,0 +1,103 @@
+"""Apply `--cfg-options`, refusing a key that nothing would read."""
+
+import difflib
+import inspect
+from collections.abc import Iterator
+from typing import Any
+
+import mmengine.registry
+from mmengine.config import Config
+from mmengine.registry import Registry
+from mmengine.runner import Runner
+from torch.utils.data import DataLoader
+
+from mmext.engine.compose import LOADERS
+from mmext.errors import UserError
+
+_NO_TYPE_KEYS = {
+    "": {*inspect.signature(Runner).parameters, "compile", "custom_imports", "find_unused_parameters"}
+    | {
+        "model_wrapper_cfg",
+        "activation_checkpointing",
+        "efficient_conv_bn_eval",
+        "tta_model",
+        "tta_pipeline",
+    },
+    "randomness": {"seed", "deterministic", "diff_rank_seed"},
+    "optim_wrapper.paramwise_cfg": {"decay_rate", "decay_type", "decay_biases", "custom_keys"},
+    **dict.fromkeys(LOADERS, frozenset(inspect.signature(DataLoader).parameters)),
+}
+# Where the class behind a part's `type` is registered, by a name on the way to it. The last one counts.
+_REGISTRIES = {
+    "model": "MODELS",
+    "dataset": "DATASETS",
+    "pipeline": "TRANSFORMS",
+    "sampler": "DATA_SAMPLERS",
+    "optim_wrapper": "OPTIM_WRAPPERS",
+    "optimizer": "OPTIMIZERS",
+    "param_scheduler": "PARAM_SCHEDULERS",
+    "visualizer": "VISUALIZERS",
+    "log_processor": "LOG_PROCESSORS",
+    **dict.fromkeys(("default_hooks", "custom_hooks"), "HOOKS"),
+    **dict.fromkeys(("val_evaluator", "test_evaluator"), "METRICS"),
+    **dict.fromkeys(("train_cfg", "val_cfg", "test_cfg"), "LOOPS"),
+}
+
+
+def apply_overrides(cfg: Config, overrides: dict[str, Any]) -> None:
+    for key in overrides:
+        if key.partition(".")[0] == "test_pipeline":
+            raise UserError(f"--cfg-options {key} would change nothing. Set test_dataloader.dataset.pipeline.")
+    new = [(key, path) for key in overrides if (path := _first_new_key(cfg, key.split(".")))]
+    try:
+        cfg.merge_from_dict(overrides)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"--cfg-options does not fit the config: {error}") from error
+    for key, path in new:  # judged after the merge, which may have changed a `type`
+        accepted = _accepted_keys(cfg, path[:-1])
+        if accepted is not None and path[-1] not in accepted | {"type", "_delete_", "_scope_"}:
+            close = difflib.get_close_matches(path[-1], accepted, n=1)
+            cure = f"Did you mean {close[0]}?" if close else f"It takes {', '.join(sorted(accepted))}."
+            raise UserError(f"--cfg-options {key}: {'.'.join(path[:-1]) or 'a config'} has no {path[-1]}. {cure}")
+
+
+def _child(node: Any, name: str) -> Any:
+    return node[int(name)] if isinstance(node, list | tuple) else node[name]
+
+
+def _first_new_key(cfg: Config, path: list[str]) -> list[str] | None:
+    node: Any = cfg
+    for depth, name in enumerate(path):
+        try:
+            node = _child(node, name)
+        except (KeyError, IndexError, ValueError, TypeError):
+            return path[: depth + 1]
+    return None
+
+
+def _accepted_keys(cfg: Config, path: list[str]) -> set[str] | None:
+    """Return the keys that the part at `path` reads, or None if it may take any."""
+    node: Any = cfg
+    for name in path:
+        node = _child(node, name)
+    if (known := _NO_TYPE_KEYS.get(".".join(path))) is not None:
+        return {*known, *node}
+    names = [_REGISTRIES[name] for name in path if name in _REGISTRIES]
+    if not (names and isinstance(node, dict) and "type" in node):
+        return None
+    registry: Registry = getattr(mmengine.registry, "MODELS" if path[0] == "model" else names[-1])
+    with registry.switch_scope_and_registry(cfg.get("default_scope")) as scoped:
+        kind = scoped.get(node["type"]) if isinstance(node["type"], str) else node["type"]
+    if not inspect.isclass(kind) or getattr(kind, "TAKES_ANY_ARGUMENT", False):
+        return None
+    return {*node, *_constructor_arguments(kind)}
+
+
+def _constructor_arguments(kind: type) -> Iterator[str]:
+    """Follow `**kwargs` up the bases."""
+    for base in kind.__mro__:
+        if "__init__" in vars(base):
+            parameters = list(inspect.signature(vars(base)["__init__"]).parameters.values())[1:]
+            yield from (p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL))
+            if not any(p.kind == p.VAR_KEYWORD for p in parameters):
+                return

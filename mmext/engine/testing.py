@@ -1,0 +1,111 @@
+"""`mmext test` and `mmext score`: evaluate a checkpoint, or saved predictions."""
+
+import hashlib
+import json
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.dist import is_main_process
+from mmengine.registry import DATASETS, METRICS
+
+from mmext.backbones import Backbone
+from mmext.checkpoints import read_checkpoint
+from mmext.engine import work_dir
+from mmext.engine.config import configure_testing, read_config
+from mmext.engine.flags import Flags
+from mmext.engine.launching import decided_by_first, process_group
+from mmext.engine.machine import peak_memory
+from mmext.engine.recipe import flattened
+from mmext.engine.record import make_record, write_record
+from mmext.engine.runner import Runner
+from mmext.errors import UserError
+from mmext.evaluation import SavedPredictionsMetric, Scores
+from mmext.registry import MODELS
+
+
+def evaluate(flags: Flags, source: str) -> Path | None:
+    """Return the path of the record; None on all processes but the first."""
+    with process_group(flags.launcher), ExitStack() as held:
+        cfg = read_config(flags.config)
+        checkpoint = read_checkpoint(source)
+        facts, identity = checkpoint.facts, {"path": source, "sha256": checkpoint.sha256}
+        name = checkpoint.path.stem
+        del checkpoint  # with its optimiser state it is three times the model
+        if facts and not flags.backbone:
+            _restore_backbone(cfg, facts, source)
+        configure_testing(cfg, flags)
+        if not cfg.get("test_cfg"):
+            raise UserError(f"{flags.config} has no test split.")
+        cfg.model.backbone.init_cfg = None
+        for key in ("train_dataloader", "train_cfg", "optim_wrapper", "param_scheduler"):
+            cfg[key] = None
+        cfg.resume, cfg.load_from = False, source
+
+        evaluation_id = _evaluation_id(cfg, identity["sha256"])
+
+        def claim() -> str:
+            folder = work_dir.folder_for_test(Path(cfg.work_dir), name, evaluation_id)
+            held.enter_context(work_dir.locked(folder))
+            return str(folder)
+
+        cfg.work_dir = decided_by_first(claim)
+        runner = Runner.from_cfg(cfg)
+        _require_same_classes(facts, runner.test_loop.dataloader.dataset, source)
+        runner.load_or_resume()
+        started = time.perf_counter()
+        runner.test()
+        if not is_main_process():
+            return None
+        seconds, images = time.perf_counter() - started, len(runner.test_dataloader.dataset)
+        record = make_record(runner, runner.test_loop, facts)
+        record["test_cost"] = {
+            "seconds": seconds,
+            "images_per_second": images / seconds,
+            "peak_memory_bytes": peak_memory(),
+        }
+        return write_record(record | {"checkpoint": identity, "evaluation_id": evaluation_id}, cfg.work_dir)
+
+
+def _restore_backbone(cfg: Config, facts: dict[str, Any], source: str) -> None:
+    """Use the backbone that the checkpoint was trained with."""
+    stored = facts["backbone_config"]
+    kind = (
+        MODELS.get(stored["type"]) if stored["type"].count(".") == 1 and stored["type"].startswith("mmext.") else None
+    )
+    # A config can call anything, so a checkpoint may only name one of our backbones, with plain arguments.
+    nested = any(key.endswith(".type") for key, _ in flattened(stored))
+    if isinstance(kind, type) and issubclass(kind, Backbone) and not nested:
+        cfg.model.backbone = stored
+    elif stored["type"] != cfg.model.backbone.type:
+        raise UserError(f"{source} was trained with {stored['type']}. Name that backbone's file with --backbone.")
+    cfg.backbone = facts["backbone"]
+
+
+def _require_same_classes(facts: dict[str, Any], dataset: Any, source: str) -> None:
+    trained, scored = list(facts.get("classes") or ()), list(dataset.metainfo.get("classes") or ())
+    if trained != scored and sorted(trained) == sorted(scored):
+        raise UserError(f"{source} was trained with the classes in another order: {trained}. List them so.")
+
+
+def _evaluation_id(cfg: Config, checkpoint_sha256: str) -> str:
+    """Identify a checkpoint under one way of testing."""
+    dataset = cfg.test_dataloader.dataset
+    settings = {"model": cfg.model, "data": dataset, "loop": cfg.test_cfg, "evaluator": cfg.test_evaluator}
+    root = str(Path(dataset.get("data_root") or ".").resolve())
+    return hashlib.sha256(json.dumps([checkpoint_sha256, root, sorted(flattened(settings))]).encode()).hexdigest()
+
+
+def score(flags: Flags, predictions: str) -> Scores:
+    cfg = read_config(flags.config)
+    configure_testing(cfg, flags)
+    metric = METRICS.build(cfg.test_evaluator) if isinstance(cfg.get("test_evaluator"), dict) else None
+    if not isinstance(metric, SavedPredictionsMetric):
+        raise UserError(f"{flags.config} has no test_evaluator of mmext's, so there is nothing to score with.")
+    dataset = DATASETS.build({**cfg.test_dataloader.dataset, "pipeline": [], "needs_images": False})
+    if not dataset.labelled:
+        raise UserError(f"The labels of {dataset.name}'s {dataset.split} are withheld. Submit to its server.")
+    metric.bind(dataset, Path(cfg.work_dir))
+    return metric.score(Path(predictions))

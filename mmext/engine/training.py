@@ -1,0 +1,101 @@
+"""`mmext train`: start or resume a run, evaluate it, and record it."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+from mmengine.dist import is_main_process
+
+from mmext.checkpoints import read_checkpoint
+from mmext.engine import work_dir
+from mmext.engine.config import configure_training, read_config
+from mmext.engine.flags import Flags
+from mmext.engine.hooks import CheckpointHook, FactsHook
+from mmext.engine.launching import decided_by_first, process_group
+from mmext.engine.recipe import differences, recipe_of
+from mmext.engine.record import make_record, write_record
+from mmext.engine.runner import Runner
+from mmext.errors import UserError
+from mmext.files import sha256, shipped_backbones
+
+
+def train(flags: Flags) -> Path | None:
+    """Return the path of the record; None on all processes but the first."""
+    with process_group(flags.launcher), ExitStack() as held:
+        cfg = _configured(flags)
+        folder = Path(cfg.work_dir)
+        decided_by_first(lambda: held.enter_context(work_dir.locked(folder)))
+        if checkpoint := decided_by_first(lambda: _checkpoint_to_resume(cfg, flags)):
+            cfg = _resuming(checkpoint, replace(flags, work_dir=cfg.work_dir))
+        else:
+            cfg.resume = False
+        if cfg.get("load_from"):  # it replaces the backbone's weights too
+            cfg.model.backbone.init_cfg = None
+        runner = Runner.from_cfg(cfg)
+        runner.train()
+        return write_record(_record(runner), folder) if is_main_process() else None
+
+
+def _configured(flags: Flags) -> Config:
+    cfg = read_config(flags.config)
+    configure_training(cfg, flags)
+    return cfg
+
+
+def _checkpoint_to_resume(cfg: Config, flags: Flags) -> Path | None:
+    folder = Path(cfg.work_dir)
+    if not (flags.resume or cfg.get("resume")):
+        if work_dir.holds_training(folder) or (folder / work_dir.RECORD).exists():
+            raise UserError(f"{folder} already holds a run. Continue it with --resume, or choose another --work-dir.")
+        return None
+    if not isinstance(flags.resume, str):
+        template = (cfg.default_hooks.get("checkpoint") or {}).get("filename_tmpl") or "iter_{}.pth"
+        newest = work_dir.newest_whole_checkpoint(folder, template)
+        if newest is None and (folder / work_dir.RECORD).exists():
+            raise UserError(f"{folder} holds a result but no checkpoint to resume. Choose another --work-dir.")
+        return newest
+    path = Path(flags.resume)
+    if not (path.is_file() and work_dir.is_whole(path)):
+        raise UserError(f"--resume {path} is missing, cut off or damaged. Name another checkpoint.")
+    if work_dir.holds_training(folder) and path.resolve().parent != folder.resolve():
+        raise UserError(f"{folder} holds another run than {path}. Choose another --work-dir.")
+    return path
+
+
+def _resuming(path: Path, flags: Flags) -> Config:
+    """Return the config that continues `path`, unless it would make this another experiment."""
+    checkpoint = read_checkpoint(path)
+    facts = checkpoint.facts
+    if not (facts and "optimizer" in checkpoint.content):
+        raise UserError(f"{path} holds no training state of mmext's. To start from it, pass it as --pretrained.")
+    swapped = facts["swapped_backbone"] or ""
+    known = swapped in shipped_backbones() or swapped.startswith("timm/")  # a checkpoint may name no file to run
+    seed = facts["seed"] if flags.seed is None else flags.seed
+    cfg = _configured(replace(flags, backbone=flags.backbone or (swapped if known else None), seed=seed))
+
+    then, now = facts["recipe"] | {"seed": facts["seed"]}, recipe_of(cfg) | {"seed": cfg.randomness.seed}
+    for name in ("mean", "std", "high_pass"):  # restored from the checkpoint where the config is silent
+        prefix = f"model.data_preprocessor.{name}"
+        if not any(key.startswith(prefix) for key in now):
+            now |= {key: value for key, value in then.items() if key.startswith(prefix)}
+    if flags.pretrained:
+        then["--pretrained"] = (facts["pretrained"] or {}).get("source", "none")
+        same_file = Path(flags.pretrained).is_file() and sha256(Path(flags.pretrained)) == (
+            facts["pretrained"] or {}
+        ).get("sha256")
+        now["--pretrained"] = then["--pretrained"] if same_file else flags.pretrained
+    if changed := differences(then, now):
+        lines = "".join(f"\n  {line}" for line in changed[:8])
+        raise UserError(f"{path} was trained with another recipe:{lines}\nUndo that, or choose another --work-dir.")
+    cfg.resume, cfg.load_from = True, str(path)
+    return cfg
+
+
+def _record(runner: Any) -> dict[str, Any]:
+    facts = next(hook for hook in runner.hooks if isinstance(hook, FactsHook))
+    record = make_record(runner, runner.val_loop, facts.facts(runner, runner.iter))
+    saver = next((hook for hook in runner.hooks if isinstance(hook, CheckpointHook)), None)
+    last = Path(saver.last_ckpt) if saver and saver.saved_step == runner.iter else None
+    return record | {"checkpoint": last and {"path": str(last), "sha256": sha256(last)}}
