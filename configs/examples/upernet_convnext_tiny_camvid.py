@@ -16,8 +16,8 @@ use_data(
     val="test",
 )
 use_crops(_base_, scale=(480, 360), crop=256)
-use_schedule(_base_, steps=120, batch=4, warmup=10)
+use_schedule(_base_, steps=150, batch=4, warmup=10)
 
 # A short run wants less regularisation and a higher rate than the full recipe.
 model = dict(backbone=dict(drop_path_rate=0.1))
-optim_wrapper = dict(optimizer=dict(lr=3e-4))
+optim_wrapper = dict(optimizer=dict(lr=5e-4))

@@ -84,9 +84,10 @@ class Backbone(BaseModule):
     def own_keys(self, state: StateDict) -> StateDict:
         """Pick this backbone's tensors out of a file's, under its own keys."""
         own = self.state_dict().keys()
-        known = recognise(state)
-        candidates = [*([known[1]] if known else []), *unwrap(state).values(), state]
-        candidates.append({key.partition("backbone.")[2]: tensor for key, tensor in state.items()})
+        if (known := recognise(state)) and own & known[1].keys():
+            return known[1]
+        inside = {key.partition("backbone.")[2]: tensor for key, tensor in state.items()}
+        candidates = [*unwrap(state).values(), state, inside]
         return max(candidates, key=lambda candidate: len(own & candidate.keys()))
 
     def init_weights(self) -> None:

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torchvision import ops
 
+from mmext.compat.precision import widened
 from mmext.errors import UserError
 
 _AVERAGE_POOLING = 1
@@ -37,7 +38,7 @@ def roi_align_forward(
 ) -> None:
     if pool_mode != _AVERAGE_POOLING:
         _unavailable("roi_align(pool_mode='max')")()
-    features = _widened(features)
+    features = widened(features)
     size = aligned_height, aligned_width
     # The raw operator: in deterministic mode the public function compiles a Python version.
     output.copy_(
@@ -59,7 +60,7 @@ def roi_align_backward(
     pool_mode: int,
     aligned: bool,
 ) -> None:
-    grad = _widened(grad_output)
+    grad = widened(grad_output)
     sizes = aligned_height, aligned_width, *grad_input.shape
     grad_input.copy_(
         torch.ops.torchvision._roi_align_backward(grad, rois.to(grad), spatial_scale, *sizes, sampling_ratio, aligned)
@@ -82,15 +83,11 @@ def sigmoid_focal_loss_backward(
 
 
 def _focal_loss(logits: Tensor, target: Tensor, weight: Tensor, gamma: float, alpha: float) -> Tensor:
-    logits = _widened(logits)
+    logits = widened(logits)
     # mmdet numbers the background one past the classes.
     one_hot = F.one_hot(target, logits.shape[1] + 1)[:, :-1].to(logits)
     loss = ops.sigmoid_focal_loss(logits, one_hot, alpha, gamma)
     return loss * F.pad(weight, (0, 1), value=1.0)[target, None] if weight.numel() else loss
-
-
-def _widened(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def _unavailable(name: str) -> Callable[..., Any]:

@@ -13,7 +13,7 @@ from mmext.backbones import Backbone
 from mmext.backbones.recompute import statistics_kept
 
 # Gradients and temporaries that are alive beside the saved activations, in multiples of the largest one.
-_WORKING_COPIES = 6
+_WORKING_COPIES = 4
 _MARGIN = 1.1
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import mmengine.registry
 from mmengine.config import Config
 from mmengine.registry import Registry
-from mmengine.runner import Runner
+from mmengine.runner import LogProcessor, Runner
 from torch.utils.data import DataLoader
 
 from mmext.engine.compose import LOADERS
@@ -25,8 +25,27 @@ _NO_TYPE_KEYS = {
     },
     "randomness": {"seed", "deterministic", "diff_rank_seed"},
     "optim_wrapper.paramwise_cfg": {"decay_rate", "decay_type", "decay_biases", "custom_keys"},
+    "default_hooks": {"runtime_info", "timer", "sampler_seed", "param_scheduler"},
+    "log_processor": set(inspect.signature(LogProcessor).parameters),
     **dict.fromkeys(LOADERS, frozenset(inspect.signature(DataLoader).parameters)),
 }
+# What mmseg and mmdet look up in model.train_cfg and model.test_cfg.
+_MODEL_SETTINGS = (
+    "mode",
+    "crop_size",
+    "stride",
+    "score_thr",
+    "nms",
+    "nms_pre",
+    "max_per_img",
+    "min_bbox_size",
+    "mask_thr_binary",
+    "mask_size",
+    "soft_mask_target",
+    "allowed_border",
+    "pos_weight",
+    "debug",
+)
 # Where the class behind a part's `type` is registered, by a name on the way to it. The last one counts.
 _REGISTRIES = {
     "model": "MODELS",
@@ -37,7 +56,6 @@ _REGISTRIES = {
     "optimizer": "OPTIMIZERS",
     "param_scheduler": "PARAM_SCHEDULERS",
     "visualizer": "VISUALIZERS",
-    "log_processor": "LOG_PROCESSORS",
     **dict.fromkeys(("default_hooks", "custom_hooks"), "HOOKS"),
     **dict.fromkeys(("val_evaluator", "test_evaluator"), "METRICS"),
     **dict.fromkeys(("train_cfg", "val_cfg", "test_cfg"), "LOOPS"),
@@ -49,48 +67,59 @@ def apply_overrides(cfg: Config, overrides: dict[str, Any]) -> None:
         if key.partition(".")[0] == "test_pipeline":
             raise UserError(f"--cfg-options {key} would change nothing. Set test_dataloader.dataset.pipeline.")
     new = [(key, path) for key in overrides if (path := _first_new_key(cfg, key.split(".")))]
+    stated = {key: _keys_at(cfg, path[:-1]) for key, path in new}
     try:
         cfg.merge_from_dict(overrides)
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"--cfg-options does not fit the config: {error}") from error
     for key, path in new:  # judged after the merge, which may have changed a `type`
-        accepted = _accepted_keys(cfg, path[:-1])
-        if accepted is not None and path[-1] not in accepted | {"type", "_delete_", "_scope_"}:
+        accepted, value = _accepted_keys(cfg, path[:-1]), _at(cfg, path)
+        if accepted is None or (path[:-1] == ["default_hooks"] and (value is None or "type" in value)):
+            continue
+        accepted |= stated[key]
+        if path[-1] not in accepted | {"type", "_delete_", "_scope_"}:
             close = difflib.get_close_matches(path[-1], accepted, n=1)
             cure = f"Did you mean {close[0]}?" if close else f"It takes {', '.join(sorted(accepted))}."
             raise UserError(f"--cfg-options {key}: {'.'.join(path[:-1]) or 'a config'} has no {path[-1]}. {cure}")
 
 
-def _child(node: Any, name: str) -> Any:
-    return node[int(name)] if isinstance(node, list | tuple) else node[name]
+def _at(cfg: Config, path: list[str]) -> Any:
+    node: Any = cfg
+    for name in path:
+        node = node[int(name)] if isinstance(node, list | tuple) else node[name]
+    return node
+
+
+def _keys_at(cfg: Config, path: list[str]) -> set[str]:
+    node = _at(cfg, path)
+    return set(node) if isinstance(node, dict | Config) else set()
 
 
 def _first_new_key(cfg: Config, path: list[str]) -> list[str] | None:
-    node: Any = cfg
-    for depth, name in enumerate(path):
+    for depth in range(1, len(path) + 1):
         try:
-            node = _child(node, name)
+            _at(cfg, path[:depth])
         except (KeyError, IndexError, ValueError, TypeError):
-            return path[: depth + 1]
+            return path[:depth]
     return None
 
 
 def _accepted_keys(cfg: Config, path: list[str]) -> set[str] | None:
-    """Return the keys that the part at `path` reads, or None if it may take any."""
-    node: Any = cfg
-    for name in path:
-        node = _child(node, name)
+    """Return the keys that the part at `path` reads even if the config omits them; None if it may take any."""
     if (known := _NO_TYPE_KEYS.get(".".join(path))) is not None:
-        return {*known, *node}
+        return set(known)
+    node = _at(cfg, path)
+    if not (isinstance(node, dict) and "type" in node):
+        return set(_MODEL_SETTINGS) if path[:2] in (["model", "test_cfg"], ["model", "train_cfg"]) else None
     names = [_REGISTRIES[name] for name in path if name in _REGISTRIES]
-    if not (names and isinstance(node, dict) and "type" in node):
+    if not names:
         return None
     registry: Registry = getattr(mmengine.registry, "MODELS" if path[0] == "model" else names[-1])
     with registry.switch_scope_and_registry(cfg.get("default_scope")) as scoped:
         kind = scoped.get(node["type"]) if isinstance(node["type"], str) else node["type"]
     if not inspect.isclass(kind) or getattr(kind, "TAKES_ANY_ARGUMENT", False):
         return None
-    return {*node, *_constructor_arguments(kind)}
+    return set(_constructor_arguments(kind))
 
 
 def _constructor_arguments(kind: type) -> Iterator[str]:

@@ -34,3 +34,18 @@ def region_training(iou: float, low_quality: bool = False, **more: Any) -> Part:
 def proposals(before_nms: int, after_nms: int) -> Part:
     nms = {"type": "nms", "iou_threshold": 0.7}
     return {"nms_pre": before_nms, "max_per_img": after_nms, "nms": nms, "min_bbox_size": 0}
+
+
+def narrow_heads(part: Any, width: int, regions: int) -> None:
+    """Shrink a detector's config in place, for a quick run: `width` channels, and `regions` an image."""
+    if isinstance(part, dict):
+        for key, value in part.items():
+            if key.endswith("channels") and isinstance(value, int):
+                part[key] = value * width // 256
+            elif key in ("num", "nms_pre", "max_per_img"):
+                part[key] = min(value, regions if key == "num" else 4 * regions)
+            elif key != "backbone":
+                narrow_heads(value, width, regions)
+    elif isinstance(part, list):
+        for value in part:
+            narrow_heads(value, width, regions)

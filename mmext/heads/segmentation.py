@@ -9,6 +9,7 @@ from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mmext.compat.precision import widened
 from mmext.ops import conv3x3_of_upsampled, upsampled_cross_entropy
 from mmext.registry import MODELS
 
@@ -24,7 +25,7 @@ class StripwiseLoss(BaseDecodeHead):
             and loss.reduction == "mean"
         )
         if not plain:
-            return super().loss_by_feat(seg_logits.float(), batch_data_samples)
+            return super().loss_by_feat(widened(seg_logits), batch_data_samples)
         labels = self._stack_batch_gt(batch_data_samples).squeeze(1)
         total, correct = upsampled_cross_entropy(seg_logits, labels, self.ignore_index, self.align_corners)
         labelled = (labels != self.ignore_index).sum().clamp(min=1)
@@ -32,7 +33,7 @@ class StripwiseLoss(BaseDecodeHead):
         return {loss.loss_name: loss.loss_weight * mean, "acc_seg": 100 * correct / labelled}
 
     def predict_by_feat(self, seg_logits: Tensor, batch_img_metas: list[dict[str, Any]]) -> Tensor:
-        return super().predict_by_feat(seg_logits.float(), batch_img_metas)
+        return super().predict_by_feat(widened(seg_logits), batch_img_metas)
 
 
 @MODELS.register_module()

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mmext.compat.onednn import safe_depthwise_dtype
+from mmext.compat.precision import widened
 
 # From this map size on, a call for each channels-last image costs less than transposing the batch.
 _LEAST_AREA_TO_KEEP_LAYOUT = 2048
@@ -33,8 +34,7 @@ def backward(
 def _weight_gradient(grad: Tensor, x: Tensor, weight: Tensor) -> Tensor:
     """Slide each map of `grad`, as a kernel, over its own map of `x`, and add up the batch."""
     n, c, h, w = x.shape
-    dtype = torch.promote_types(x.dtype, torch.float32)
-    x, grad = x.to(dtype), grad.to(dtype)
+    x, grad = widened(x), widened(grad)
     padding = weight.shape[2] // 2, weight.shape[3] // 2
     with torch.autocast(x.device.type, enabled=False):
         if x.is_contiguous() or h * w < _LEAST_AREA_TO_KEEP_LAYOUT:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from mmext.compat.precision import widened
 from mmext.ops.interpolation import interpolation_matrix
 
 # Full-size logits held at once: on a CPU, few enough to stay in cache.
@@ -21,8 +22,7 @@ def upsampled_cross_entropy(
     Returns the cross-entropy summed over labelled pixels, and how many of those have the top logit.
     """
     with torch.autocast(logits.device.type, enabled=False):
-        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-        return _StripwiseLoss.apply(logits, labels, ignore_index, align_corners)
+        return _StripwiseLoss.apply(widened(logits), labels, ignore_index, align_corners)
 
 
 class _StripwiseLoss(torch.autograd.Function):

@@ -1,0 +1,189 @@
+import hashlib
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+
+from mmext.files import CONFIGS
+from tests.helpers import narrow_backbone, narrow_config, refusal, run, weights_of
+
+HEADLINE = "upernet_replknet31b_ade20k"
+UNUSUAL = dict(mean=(9.0, 200.0, 77.0), std=(11.0, 99.0, 40.0), high_pass=dict(sigma=2.0, kernel_size=7))
+
+
+@pytest.fixture
+def config(data):
+    return narrow_config(HEADLINE, data)
+
+
+def pictures(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).rglob("*.png")}
+
+
+def test_the_record_says_what_was_run(config):
+    torch.save({"model": (source := narrow_backbone("mmext.RepLKNet").state_dict())}, "w.pth")
+    flags = "--pretrained", "w.pth", "--iters", 3, "--batch-size", 4, "--micro-batch", 2, "--seed", 5
+    record = run("train", config, "--work-dir", "run", *flags)
+    assert [record[key] for key in ("backbone", "head", "dataset", "seed")] == ["replknet31b", "upernet", "ADE20K", 5]
+    digest = hashlib.sha256(Path("w.pth").read_bytes()).hexdigest()
+    assert record["pretrained"] == {"source": "w.pth", "sha256": digest, "tensors_loaded": len(source)}
+    protocol = dict(global_batch=4, bn_batch=2, micro_batch=2, samples_seen=12, follows_full_schedule=False)
+    protocol |= dict(input_size=[65, 65], test_mode="whole", eval_split="validation", eval_size=7)
+    assert protocol.items() <= record["protocol"].items()
+    assert len(record["per_class"]["IoU"]) == 150
+    assert min(record["cost"][key] for key in ("parameters", "seconds", "images_per_second", "peak_memory_bytes")) > 0
+    assert Path("run/last_checkpoint").read_text().endswith("iter_3.pth")
+    assert weights_of("run/iter_3.pth")["backbone.stem.0.bn.num_batches_tracked"] == 6
+
+
+def test_test_repeats_the_score_and_overwrites_no_other_record(config):
+    trained = run("train", config, "--work-dir", "run")
+    assert trained["pretrained"] is None
+    for flags in (
+        [],
+        ["--tta"],
+        [
+            "--cfg-options",
+            "model.test_cfg.mode=slide",
+            "model.test_cfg.crop_size=(40,40)",
+            "model.test_cfg.stride=(30,30)",
+        ],
+        [],
+    ):
+        tested = run("test", config, "run/iter_2.pth", "--work-dir", "run", *flags)
+    assert tested["metrics"] == trained["metrics"]
+    assert tested["protocol"] == trained["protocol"]
+    assert json.loads(Path("run/result.json").read_text()) == trained
+    modes = [json.loads(path.read_text())["protocol"]["test_mode"] for path in Path("run").glob("*/result.json")]
+    assert sorted(modes) == ["slide", "whole", "whole+tta"]
+
+
+@pytest.mark.parametrize("name", [HEADLINE, "faster_rcnn_cvt13_voc"])
+def test_backbone_normalisation_and_filter_travel_with_the_weights(name, data):
+    import timm
+
+    config = narrow_config(name, data)
+    weights = timm.create_model("test_resnet").state_dict()
+    torch.save({"state_dict": weights, "meta": {"mmext": {"input": UNUSUAL}}}, "w.pth")
+    trained = run("train", config, "--work-dir", "run", "--backbone", "timm/test_resnet", "--pretrained", "w.pth")
+    Path("w.pth").unlink()
+    tested = run("test", config, "run/iter_2.pth", "--work-dir", "tested")
+    resumed = run("train", config, "--work-dir", "run", "--resume")
+    for record in (trained, tested, resumed):
+        assert (record["backbone"], record["input"]) == ("timm/test_resnet", json.loads(json.dumps(UNUSUAL)))
+        assert record["pretrained"] == trained["pretrained"]
+    found = [{p.name: p.read_bytes() for p in Path(f, "predictions").iterdir()} for f in ("run", "tested")]
+    assert found[0] == found[1]
+
+    onward = run(
+        "train", config, "--work-dir", "next", "--backbone", "timm/test_resnet", "--pretrained", "run/iter_2.pth"
+    )
+    assert onward["input"] == trained["input"]
+
+
+def test_plain_resnet_weights_get_no_filter(data):
+    torch.save(narrow_backbone("mmext.MSCN").state_dict(), "w.pth")
+    record = run("train", narrow_config("papers/moco_faster_rcnn_c4_voc", data), "--pretrained", "w.pth", "--iters", 1)
+    assert record["input"]["high_pass"] is None
+    assert record["pretrained"]["tensors_loaded"] == len(torch.load("w.pth"))  # layer4 too, in the head
+
+
+def test_a_backbone_file_of_ones_own(config):
+    backbone = CONFIGS / "examples" / "my_backbone.py"
+    trained = run("train", config, "--work-dir", "run", "--backbone", backbone, "--pretrained", "none")
+    tested = run("test", config, "run/iter_2.pth", "--backbone", backbone)
+    assert (tested["backbone"], tested["metrics"]) == ("my_backbone", trained["metrics"])
+
+
+def test_a_checkpoint_of_the_stock_model_is_tested_as_it_is(config):
+    from mmengine.registry import MODELS, DefaultScope
+
+    from mmext.engine.config import read_config
+
+    model = read_config(str(config)).model
+    model.update(type="EncoderDecoder", data_preprocessor=None)
+    model.decode_head.update(type="UPerHead", in_channels=model.backbone.widths)
+    model.auxiliary_head.update(type="FCNHead", in_channels=model.backbone.widths[2])
+    with DefaultScope.overwrite_default_scope("mmseg"):
+        state = MODELS.build(model).state_dict()
+    torch.save({"meta": {"CLASSES": ("wall",), "config": "open('ran', 'w')"}, "state_dict": state}, "authors.pth")
+    record = run("test", config, "authors.pth", "--show-dir", "shown")
+    assert record["pretrained"]["source"] == "unknown" and record["protocol"]["samples_seen"] is None
+    assert [Image.open(path).size for path in Path("shown").iterdir()] == [(128, 96)] * 7
+
+    del state["decode_head.conv_seg.weight"]
+    torch.save(state, "partial.pth")
+    assert "1 missing: decode_head.conv_seg.weight" in refusal("test", config, "partial.pth")
+
+
+@pytest.mark.parametrize(
+    ("name", "split", "copies"),
+    [
+        ("upernet_cvt13_cityscapes", "test", {"leftImg8bit/val": "leftImg8bit/test"}),
+        ("mask_rcnn_cvt13_coco", "test-dev2017", {"val2017": "test2017", "annotations": "annotations"}),
+        (
+            "faster_rcnn_cvt13_voc",
+            "VOC2012/test",
+            {f"VOC2007/{f}": f"VOC2012/{f}" for f in ("JPEGImages", "ImageSets")},
+        ),
+    ],
+)
+def test_an_unlabelled_split_gets_predictions_and_no_score(name, split, copies, data):
+    config = narrow_config(name, data)
+    for source, target in copies.items():
+        shutil.copytree(data / name.rpartition("_")[2] / source, Path("withheld", target))
+    if name.endswith("coco"):
+        content = json.loads(Path("withheld/annotations/instances_val2017.json").read_text())
+        del content["annotations"]
+        Path("withheld/annotations/image_info_test-dev2017.json").write_text(json.dumps(content))
+    labelled = run("train", config, "--work-dir", "run", "--iters", 1)
+    options = "--data-root", "withheld", "--cfg-options", f"test_dataloader.dataset.split={split}"
+    record = run("test", config, "run/iter_1.pth", "--work-dir", "tested", "--show-dir", "shown", *options)
+    assert record["metrics"] == {}
+    saved = [
+        sorted(p.read_bytes() for p in Path(f).rglob("*") if p.is_file() and "predictions" in str(p))
+        for f in ("run", "tested")
+    ]
+    assert saved[0] == saved[1] and any(saved[0])
+    assert len(pictures("shown")) == labelled["protocol"]["eval_size"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--batch-size", 1], "pooling branch"),
+        (["--batch-size", 4, "--micro-batch", 3], "does not divide"),
+        (["--data-root", "nowhere"], "annotations/training"),
+        (["--backbone", "replknet99"], "replknet31l"),
+        (["--backbone", "timm/nonesuch"], "timm has no model"),
+        (["--backbone", "mscn_r50"], "mmext train pretrain_mscn_r50"),
+        (["--pretrained", "absent.pth"], "absent.pth"),
+        (["--launcher", "slurm"], "srun"),
+        (["--cfg-options", "train_dataloader.batch_size=4"], "global batch is 2"),
+        (["--cfg-options", "model.decode_head.num_classes=19"], "has 150 classes"),
+        (["--cfg-options", "model.decode_head.in_channels=[1,2,3,4]"], "the backbone gives [8, 8, 16, 16]"),
+        (["--cfg-options", "model.backbone.arch=32"], "31B"),
+        (["--cfg-options", "default_hooks.memory.limit_gib=0.01"], "more devices, --amp, or --micro-batch"),
+    ],
+)
+def test_a_mistake_stops_the_run_before_step_1(config, flags, message):
+    assert message in refusal("train", config, "--work-dir", "run", *flags)
+    assert not [*Path("run").glob("*.pth"), *Path("run").glob("result.json")]
+
+
+def test_an_unknown_config_gets_a_suggestion():
+    assert f"Did you mean {HEADLINE}?" in refusal("train", "upernet_replknet_ade20k")
+
+
+def test_short_memory_switches_checkpointing_on_and_changes_no_weight(config, monkeypatch):
+    from mmext.engine.footprint import Footprint
+    from tests.helpers import assert_same_weights
+
+    roomy = run("train", config, "--work-dir", "roomy")
+    monkeypatch.setattr(Footprint, "peak", lambda self, scale, checkpointing: 0 if checkpointing else 2**50)
+    tight = run("train", config, "--work-dir", "tight")
+    assert [record["cost"]["activation_checkpointing"] for record in (roomy, tight)] == [False, True]
+    assert_same_weights("roomy/iter_2.pth", "tight/iter_2.pth")
