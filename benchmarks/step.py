@@ -39,7 +39,18 @@ def compare(name: str, folder: Path) -> None:
         config.write_text(f"_base_ = 'mmext::{name}.py'\n{ONE_SIZE}")
         write_coco(data, "train2017", 8, Coco.METAINFO["classes"], size=(640, 384))
     stock = step_seconds(stock_dir, "benchmarks.stock", config, data, stock_dir, STEPS, batch)
-    flags = ["--data-root", data, "--work-dir", our_dir, "--iters", STEPS, "--batch-size", batch, "--pretrained", "none"]
+    flags = [
+        "--data-root",
+        data,
+        "--work-dir",
+        our_dir,
+        "--iters",
+        STEPS,
+        "--batch-size",
+        batch,
+        "--pretrained",
+        "none",
+    ]
     ours = step_seconds(our_dir, "mmext", "train", config, *flags, "--cfg-options", *TIMING_ONLY)
     if json.loads((our_dir / "result.json").read_text())["cost"]["activation_checkpointing"]:
         raise SystemExit(f"{name}: memory is too short for a fair comparison")

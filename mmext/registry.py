@@ -8,13 +8,14 @@ def _child(parent: Registry, *packages: str) -> Registry:
     return Registry(parent.name, parent=parent, scope="mmext", locations=[f"mmext.{p}" for p in packages])
 
 
-MODELS = _child(root.MODELS, "backbones", "heads")
-DATASETS = _child(root.DATASETS, "data")
-TRANSFORMS = _child(root.TRANSFORMS, "data")
+MODELS = _child(root.MODELS, "backbones", "heads", "pretraining")
+DATASETS = _child(root.DATASETS, "data", "pretraining")
+TRANSFORMS = _child(root.TRANSFORMS, "data", "pretraining")
 DATA_SAMPLERS = _child(root.DATA_SAMPLERS, "data")
 METRICS = _child(root.METRICS, "evaluation")
 LOOPS = _child(root.LOOPS, "engine.loops")
 HOOKS = _child(root.HOOKS, "engine.hooks")
+OPTIMIZERS = _child(root.OPTIMIZERS, "engine.optimisation")
 OPTIM_WRAPPERS = _child(root.OPTIM_WRAPPERS, "engine.optimisation")
 OPTIM_WRAPPER_CONSTRUCTORS = _child(root.OPTIM_WRAPPER_CONSTRUCTORS, "engine.optimisation")
 PARAM_SCHEDULERS = _child(root.PARAM_SCHEDULERS, "engine.optimisation")

@@ -43,6 +43,10 @@ def narrow(cfg):
     if cfg.task == "segmentation":
         use_crops(cfg, scale=(96, 64), crop=65, stride=40 if cfg.model.test_cfg.mode == "slide" else None)
         cfg.model.decode_head.channels = cfg.model.auxiliary_head.channels = 8
+    elif cfg.task == "pretraining":
+        cfg.model.update(hidden_width=16, embedding_width=8)
+        cfg.train_dataloader.dataset.pipeline[0].size = 64
+        use_schedule(cfg, steps=2, batch=4, warmup=0)
     else:
         use_scales(cfg, short_sides=(64, 96), test=(128, 96))
         narrow_heads(cfg.model, width=64 if cfg.head == "fcos" else 8, regions=8)  # FCOS has 32 groups
@@ -56,8 +60,8 @@ def narrow_config(name, data, more="", folder="."):
         f"_base_ = 'mmext::{name}.py'\n"
         "from tests.helpers import narrow\n"
         "narrow(_base_)\n"
-        "for __split in ('train', 'val', 'test'):\n"
-        f"    _base_[__split + '_dataloader'].dataset.data_root = {str(data / name.rpartition('_')[2])!r}\n"
+        "from mmext.engine.config import datasets_of\n"
+        f"[__dataset.update(data_root={str(data / name.rpartition('_')[2])!r}) for __dataset in datasets_of(_base_)]\n"
         "_base_.model.backbone.init_cfg = None\n" + more
     )
     return path
@@ -135,5 +139,6 @@ def write_data_sets(root):
             save_image(scene.labels([1, 2, 20], background=0), home / "SegmentationClass" / f"{scene.name}.png")
             names.append(scene.name)
         save_text("\n".join(names), home / "ImageSets" / "Segmentation" / f"{split}.txt")
+    (root / "r50").symlink_to(root / "ade20k" / "images")  # for pretrain_*_r50
     for year, split in (("VOC2007", "trainval"), ("VOC2012", "trainval"), ("VOC2007", "test")):
         write_voc(root / "voc" / year, split, 3, Voc.METAINFO["classes"])

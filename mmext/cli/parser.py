@@ -28,9 +28,14 @@ def _at_least(least: int) -> Any:
     return whole_number
 
 
-def _add_config(verb: argparse.ArgumentParser) -> None:
+def _add_config(verb: argparse.ArgumentParser, needs_data_root: str = "") -> None:
     verb.add_argument("config", help="a config file, or the name of a shipped one")
-    verb.add_argument("--data-root", metavar="DIR", help="the data set's own folder")
+    verb.add_argument(
+        "--data-root",
+        metavar="DIR",
+        required=bool(needs_data_root),
+        help=needs_data_root or "the data set's own folder",
+    )
     verb.add_argument(
         "--cfg-options",
         nargs="+",
@@ -41,12 +46,20 @@ def _add_config(verb: argparse.ArgumentParser) -> None:
     )
 
 
+def _add_backbone_and_seed(verb: argparse.ArgumentParser) -> None:
+    verb.add_argument("--backbone", metavar="NAME", help="a shipped backbone, timm/<model>, or your own file")
+    verb.add_argument("--seed", type=_at_least(0), metavar="N", help="default: 0")
+
+
+def _add_json(verb: argparse.ArgumentParser) -> None:
+    verb.add_argument("--json", action="store_true", help="print the unrounded scores as the last line")
+
+
 def _add_run(verb: argparse.ArgumentParser) -> None:
     _add_config(verb)
     verb.add_argument("--work-dir", metavar="DIR", help="default: work_dirs/<config>")
-    verb.add_argument("--backbone", metavar="NAME", help="a shipped backbone, timm/<model>, or your own file")
+    _add_backbone_and_seed(verb)
     verb.add_argument("--amp", action="store_true", help="bfloat16, or float16 on a GPU without it")
-    verb.add_argument("--seed", type=_at_least(0), metavar="N", help="default: 0")
     verb.add_argument("--deterministic", action="store_true", help="use repeatable kernels only")
     verb.add_argument("--launcher", choices=("none", "pytorch", "slurm"), default="none")
     verb.add_argument("--local-rank", "--local_rank", help=argparse.SUPPRESS)  # from torch.distributed.launch
@@ -94,7 +107,20 @@ def build_parser() -> argparse.ArgumentParser:
     score = add("score", verbs.score, "score saved predictions against the labels")
     _add_config(score)
     score.add_argument("predictions", help="a COCO results file, or a folder of VOC devkit files or of PNGs")
-    score.add_argument("--json", action="store_true", help="print the unrounded scores as the last line")
+    _add_json(score)
+
+    probe = add("probe", verbs.probe, "score a backbone's frozen features by kNN and a linear probe")
+    _add_config(probe, needs_data_root="a folder with train/<class>/ and val/<class>/")
+    probe.add_argument("checkpoint", help="any weights that --pretrained takes; none for an untrained encoder")
+    _add_backbone_and_seed(probe)
+    _add_json(probe)
+
+    views = add("views", verbs.views, "draw the views that pretraining makes of an image")
+    _add_config(views)
+    views.add_argument("image")
+    views.add_argument("--out", metavar="FILE", default="views.png")
+    views.add_argument("--draws", type=_at_least(1), metavar="N", default=6)
+    _add_backbone_and_seed(views)
 
     add("list", verbs.list_shipped, "show the shipped configs and backbones")
     return parser

@@ -2,6 +2,7 @@
 
 import json
 from argparse import Namespace
+from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
 
@@ -14,7 +15,7 @@ def _flags(args: Namespace) -> Flags:
     return Flags(**{field.name: getattr(args, field.name) for field in fields(Flags) if field.name in args})
 
 
-def _rounded(metrics: dict[str, float | None]) -> str:
+def _rounded(metrics: Mapping[str, float | None]) -> str:
     return "  ".join(f"{name} {'n/a' if value is None else f'{value:.2f}'}" for name, value in metrics.items())
 
 
@@ -23,6 +24,8 @@ def _report(path: Path | None) -> None:
         record = json.loads(path.read_bytes())
         print(f"\n{record['backbone']} + {record['head']} on {record['dataset']}")
         print(_rounded(record["metrics"]) or "No labels to score against.")
+        if record["checkpoint"]:
+            print(f"Checkpoint: {record['checkpoint']['path']}")
         if record["predictions"]:
             print(f"Predictions: {path.parent / record['predictions']}")
         print(f"Record: {path}")
@@ -54,6 +57,20 @@ def score(args: Namespace) -> None:
 
     metrics = testing.score(_flags(args), args.predictions).metrics
     print(json.dumps(metrics) if args.json else _rounded(metrics))
+
+
+def probe(args: Namespace) -> None:
+    from mmext.engine import pretraining
+
+    metrics = pretraining.probe(_flags(args), args.checkpoint)
+    print(json.dumps(metrics) if args.json else _rounded(metrics))
+
+
+def views(args: Namespace) -> None:
+    from mmext.engine import pretraining
+
+    pretraining.draw_views(_flags(args), args.image, Path(args.out), args.draws)
+    print(f"Views: {args.out}")
 
 
 def list_shipped(_args: Namespace) -> None:

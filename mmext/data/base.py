@@ -93,19 +93,23 @@ class Split(BaseDataset):
             raise UserError(f"{listed_in} names files that do not exist: {some(missing)}. Restore them.")
 
 
-def files_under(folder: Path, suffixes: tuple[str, ...]) -> dict[str, str]:
-    """Find files at any depth, by their relative path less the suffix. Hidden litter is passed over."""
-    found: dict[str, str] = {}
+def walk_files(folder: Path, suffixes: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    """Yield files at any depth: the relative path less the suffix, and the path. Hidden litter is passed over."""
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith(".") and name != "__MACOSX"]
         prefix = os.path.relpath(parent, folder).removeprefix(".")
         for name in names:
             suffix = next((suffix for suffix in suffixes if name.lower().endswith(suffix.lower())), None)
             if suffix and not name.startswith("."):
-                key, path = os.path.join(prefix, name[: -len(suffix)]), os.path.join(parent, name)
-                if found.setdefault(key, path) != path:
-                    raise UserError(f"{found[key]} and {path} share a name. Remove or rename one.")
-    return dict(sorted(found.items()))
+                yield os.path.join(prefix, name[: -len(suffix)]), os.path.join(parent, name)
+
+
+def files_under(folder: Path, suffixes: tuple[str, ...]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for name, path in sorted(walk_files(folder, suffixes)):
+        if found.setdefault(name, path) != path:
+            raise UserError(f"{found[name]} and {path} share a name. Remove or rename one.")
+    return found
 
 
 def read_list(path: Path) -> list[str]:

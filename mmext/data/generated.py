@@ -73,7 +73,9 @@ def write_ade20k(root: Path, split: str, count: int, size: tuple[int, int] = _SI
         save_image(scene.labels([2, 3, 4], background=1), root / "annotations" / split / f"{scene.name}.png")
 
 
-def write_coco(root: Path, split: str, count: int, classes: tuple[str, ...] = SHAPES, size: tuple[int, int] = _SIZE) -> None:
+def write_coco(
+    root: Path, split: str, count: int, classes: tuple[str, ...] = SHAPES, size: tuple[int, int] = _SIZE
+) -> None:
     images: list[dict[str, Any]] = []
     annotations: list[dict[str, Any]] = []
     for number, scene in enumerate(scenes(split, count, size), 1):

@@ -74,7 +74,7 @@ class TrainLoop(BaseLoop):
         self.global_batch = dataloader["batch_size"] * self.accumulation * get_world_size()
         dataset = SeededDataset(DATASETS.build(dataloader["dataset"]))
         sampler = {**dataloader["sampler"], "global_batch": self.global_batch}
-        super().__init__(runner, _suited_to_machine({**dataloader, "dataset": dataset, "sampler": sampler}))
+        super().__init__(runner, suited_to_machine({**dataloader, "dataset": dataset, "sampler": sampler}))
         _introduce(dataset, runner)
         self.max_iters = max_iters or math.ceil((max_epochs or 0) * len(dataset) / self.global_batch)
         if self.max_iters < 1:
@@ -121,7 +121,28 @@ class TrainLoop(BaseLoop):
         self._iter += 1
 
 
-def _suited_to_machine(dataloader: dict[str, Any]) -> dict[str, Any]:
+@LOOPS.register_module()
+class PretrainLoop(TrainLoop):
+    """A contrastive run, in which the batch is part of the loss. A rate of None follows from the batch."""
+
+    def __init__(self, runner: Any, **options: Any) -> None:
+        if runner.cfg.get("micro_batch") or runner.optim_wrapper.get("accumulative_counts", 1) > 1:
+            raise UserError(
+                "--micro-batch cannot stand in for a contrastive batch, since accumulating adds no negatives. "
+                "Use more devices, --amp, or a smaller --batch-size; the rate follows it."
+            )
+        super().__init__(runner, **options)
+        if not 2 <= self.global_batch <= (images := len(self.dataloader.dataset)):
+            raise UserError(
+                f"A contrastive batch needs at least 2 different images, but this one is {self.global_batch} and "
+                f"there are {images} images. Change --batch-size."
+            )
+        optimizer = runner.optim_wrapper["optimizer"]
+        if optimizer["lr"] is None:  # SimCLR's two rules, which meet at a batch of 4096
+            optimizer["lr"] = max(0.3 * self.global_batch / 256, 0.075 * math.sqrt(self.global_batch))
+
+
+def suited_to_machine(dataloader: dict[str, Any]) -> dict[str, Any]:
     """Default to loader workers only where they overlap with a GPU; on a CPU they would take its cores."""
     on_gpu = get_device() != "cpu"
     return {"num_workers": 4 if on_gpu else 0, "pin_memory": on_gpu, **dataloader}
@@ -145,7 +166,7 @@ class EvaluationLoop(BaseLoop):
         precision: str = "float32",
         tta_model: dict[str, Any] | None = None,
     ) -> None:
-        super().__init__(runner, _suited_to_machine(dataloader))
+        super().__init__(runner, suited_to_machine(dataloader))
         self.precision, self.tta_model = precision, tta_model
         dataset = self.dataloader.dataset
         _introduce(dataset, runner)

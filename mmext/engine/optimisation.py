@@ -11,15 +11,18 @@ from mmengine.device import get_device
 from mmengine.optim import OptimWrapper, _ParamScheduler
 from mmengine.registry import OPTIM_WRAPPERS as ANY_WRAPPER
 from mmengine.registry import OPTIMIZERS as ANY_OPTIMIZER
+from timm.optim import Lars
 from torch import nn
 from torch.nn.modules.batchnorm import _NormBase
 
 from mmext.backbones import Backbone
 from mmext.errors import UserError
-from mmext.registry import OPTIM_WRAPPER_CONSTRUCTORS, OPTIM_WRAPPERS, PARAM_SCHEDULERS
+from mmext.registry import OPTIM_WRAPPER_CONSTRUCTORS, OPTIM_WRAPPERS, OPTIMIZERS, PARAM_SCHEDULERS
 
 _NORMS = (_NormBase, nn.LayerNorm, nn.GroupNorm, nn.RMSNorm)
 _TOKENS_AND_TABLES = ("cls_token", "pos_embed", "relative_position_bias_table")
+
+OPTIMIZERS.register_module(module=Lars)  # it gives no trust scaling to groups without weight decay
 
 
 @OPTIM_WRAPPER_CONSTRUCTORS.register_module()

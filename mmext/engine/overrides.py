@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader
 
 from mmext.engine.compose import LOADERS
 from mmext.errors import UserError
+from mmext.pretraining.masks import Masks
 
 _NO_TYPE_KEYS = {
     "": {*inspect.signature(Runner).parameters, "compile", "custom_imports", "find_unused_parameters"}
@@ -26,6 +27,7 @@ _NO_TYPE_KEYS = {
     "randomness": {"seed", "deterministic", "diff_rank_seed"},
     "optim_wrapper.paramwise_cfg": {"decay_rate", "decay_type", "decay_biases", "custom_keys"},
     "default_hooks": {"runtime_info", "timer", "sampler_seed", "param_scheduler"},
+    "model.data_preprocessor.masks": set(inspect.signature(Masks).parameters),
     "log_processor": set(inspect.signature(LogProcessor).parameters),
     **dict.fromkeys(LOADERS, frozenset(inspect.signature(DataLoader).parameters)),
 }

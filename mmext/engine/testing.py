@@ -35,7 +35,7 @@ def evaluate(flags: Flags, source: str) -> Path | None:
         name = checkpoint.path.stem
         del checkpoint  # with its optimiser state it is three times the model
         if facts and not flags.backbone:
-            _restore_backbone(cfg, facts, source)
+            restore_backbone(cfg, facts, source)
         configure_testing(cfg, flags)
         if not cfg.get("test_cfg"):
             raise UserError(f"{flags.config} has no test split.")
@@ -69,7 +69,7 @@ def evaluate(flags: Flags, source: str) -> Path | None:
         return write_record(record | {"checkpoint": identity, "evaluation_id": evaluation_id}, cfg.work_dir)
 
 
-def _restore_backbone(cfg: Config, facts: dict[str, Any], source: str) -> None:
+def restore_backbone(cfg: Config, facts: dict[str, Any], source: str) -> None:
     """Use the backbone that the checkpoint was trained with."""
     stored = facts["backbone_config"]
     kind = (

@@ -8,6 +8,7 @@ from mmext.engine.hooks.memory import MemoryHook
 from mmext.engine.hooks.overlays import OverlayHook
 from mmext.engine.hooks.precise_bn import PreciseBNHook
 from mmext.engine.hooks.progress import ProgressHook
+from mmext.engine.hooks.unreadable import UnreadableImagesHook
 
 __all__ = [
     "CheckpointHook",
@@ -18,4 +19,5 @@ __all__ = [
     "OverlayHook",
     "PreciseBNHook",
     "ProgressHook",
+    "UnreadableImagesHook",
 ]

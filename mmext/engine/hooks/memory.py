@@ -53,10 +53,11 @@ class MemoryHook(Hook):
         shortage = torch.tensor((plain > free) + (least > free))
         all_reduce(shortage, "max")
         if shortage == 2:
+            last_cure = "--micro-batch N (batch norm then sees N images, which changes the result)"
             raise UserError(
                 f"A step on {at_once} images needs about {least / _GIB:.1f} GiB even with activation "
-                f"checkpointing, and {free / _GIB:.1f} GiB is free. Use more devices, --amp, or --micro-batch N "
-                "(batch norm then sees N images, which changes the result)."
+                f"checkpointing, and {free / _GIB:.1f} GiB is free. Use more devices, --amp, or "
+                f"{'a smaller --batch-size' if runner.cfg.get('task') == 'pretraining' else last_cure}."
             )
         if shortage:
             for part in backbones_in(model):
