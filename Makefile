@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test test-slurm lint bench
 
 install: $(INSTALLED)
 
@@ -17,6 +17,9 @@ demo: install
 test: install
 	$(BIN)/pytest
 
+test-slurm: install
+	$(BIN)/pytest -m slurm tests/engine/test_slurm.py
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -25,3 +28,5 @@ lint: install
 bench: install
 	$(BIN)/python -m benchmarks.depthwise
 	$(BIN)/python -m benchmarks.step
+	$(BIN)/python -m benchmarks.views
+	$(BIN)/python -m benchmarks.loader_memory

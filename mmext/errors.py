@@ -1,6 +1,10 @@
 """The ways in which a command ends early without a traceback."""
 
+import signal
 from collections.abc import Iterable
+
+# What schedulers send ahead of preemption or a time limit. The last is submitit's.
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
 
 class Stop(Exception):

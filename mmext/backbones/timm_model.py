@@ -73,7 +73,8 @@ class TimmModel(Backbone):
                 f"({error}). Choose a model with a feature pyramid."
             ) from error
         settings = self.model.pretrained_cfg
-        self.input_spec = InputSpec(*(tuple(255 * v for v in settings[name]) for name in ("mean", "std")))
+        mean, std = (tuple(255 * value for value in settings[name]) for name in ("mean", "std"))
+        self.input_spec = InputSpec(mean, std)
         self.widths = tuple(self.model.feature_info.channels())
         if out_norm is None:
             out_norm = not any(isinstance(module, _BatchNorm) for module in self.modules())

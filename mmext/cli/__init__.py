@@ -1,7 +1,9 @@
 """The `mmext` command. Heavy libraries are imported only by the verb that needs them."""
 
+import errno
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from mmext.cli.parser import build_parser
 from mmext.compat.allocator import use_huge_pages
@@ -19,13 +21,24 @@ def main(argv: Sequence[str] | None = None) -> int:
     use_huge_pages()
     silence_dependencies()
     try:
-        try:
+        with _known_causes():
             args.run(args)
-        except ImportError as error:
-            if "libGL" in str(error) or "libgthread" in str(error) or "libxcb" in str(error):
-                raise UserError(_MISSING_SYSTEM_LIBRARY.format(error)) from error
-            raise
     except Stop as stop:
         print(f"mmext {args.verb}: {stop}", file=sys.stderr)
         return stop.status
     return 0
+
+
+@contextmanager
+def _known_causes() -> Iterator[None]:
+    """Explain the faults of a machine that can strike at any line."""
+    try:
+        yield
+    except ImportError as error:
+        if any(library in str(error) for library in ("libGL", "libgthread", "libglib", "libxcb")):
+            raise UserError(_MISSING_SYSTEM_LIBRARY.format(error)) from error
+        raise
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise Stop(f"{error.strerror}. Saved checkpoints are whole: make room and use --resume.") from error
+        raise

@@ -5,6 +5,7 @@ from typing import Any
 
 import mmext
 from mmext.cli import verbs
+from mmext.engine.submission import Resources
 
 
 class _Overrides(argparse.Action):
@@ -108,6 +109,23 @@ def build_parser() -> argparse.ArgumentParser:
     _add_config(score)
     score.add_argument("predictions", help="a COCO results file, or a folder of VOC devkit files or of PNGs")
     _add_json(score)
+
+    submit = add("submit", verbs.submit, "queue a training job on Slurm that requeues itself until it is done")
+    submit.add_argument("--partition")
+    submit.add_argument("--job-name", default=Resources.job_name)
+    for name, least, meaning in (
+        ("gpus", 1, "processes"),
+        ("gpus_per_node", 0, "0 for CPU nodes"),
+        ("cpus_per_task", 1, "cores for each process"),
+        ("warning_seconds", 1, "how long before the time limit to save and requeue"),
+    ):
+        flag, default = f"--{name.replace('_', '-')}", getattr(Resources, name)
+        submit.add_argument(flag, type=_at_least(least), default=default, metavar="N", help=f"{meaning} ({default})")
+    submit.add_argument("--time", help="the limit of each turn, as sbatch takes it")
+    submit.add_argument("--log-dir", metavar="DIR", default=Resources.log_dir)
+    submit.add_argument("--sbatch-arg", action="append", default=[], help="as in --sbatch-arg=--mem=200G")
+    submit.add_argument("train_arguments", nargs=argparse.REMAINDER, metavar="CONFIG ...", help="as for train")
+    submit.set_defaults(train_parser=train)
 
     probe = add("probe", verbs.probe, "score a backbone's frozen features by kNN and a linear probe")
     _add_config(probe, needs_data_root="a folder with train/<class>/ and val/<class>/")

@@ -22,4 +22,4 @@ def patch(config: Any) -> None:
 
     config.Config._get_cfg_path = staticmethod(resolve_ours_too)
     config.is_installed = lambda name: any(distributions(name=name))
-    config.get_installed_path = lambda name: str(distribution(name).locate_file(_IMPORT_NAMES.get(name, name)))
+    config.get_installed_path = lambda name: str(distribution(name).locate_file(_IMPORT_NAMES.get(name) or name))

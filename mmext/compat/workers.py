@@ -5,17 +5,17 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from mmext.errors import UserError
+from mmext.errors import STOP_SIGNALS, UserError
 
 
 @contextmanager
-def shielded_batches(loader: Iterable[Any], signals: Iterable[signal.Signals]) -> Iterator[Iterator[Any]]:
-    """Iterate over `loader` with workers that never see `signals`.
+def shielded_batches(loader: Iterable[Any]) -> Iterator[Iterator[Any]]:
+    """Iterate over `loader` with workers that never see a signal to stop.
 
     Slurm signals every process of a job. torch answers a worker's death with an exception at any line of
     the main process, which could be the middle of an optimiser step or a save.
     """
-    previous = signal.pthread_sigmask(signal.SIG_BLOCK, signals)  # the workers inherit the mask
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # the workers inherit the mask
     try:
         batches = iter(loader)
     finally:

@@ -51,7 +51,7 @@ class VocFolders(DetectionSplit):
             if self.needs_images and (missing := [name for name in names if name not in images]):
                 raise UserError(f"{folder} has no image for {some(missing)}. Restore the files.")
             for name in names:
-                record = {"img_id": name, "img_path": images.get(name, ""), "instances": []}
+                record: dict[str, Any] = {"img_id": name, "img_path": images.get(name, ""), "instances": []}
                 if self.labelled:
                     record |= self._read_labels(self.root / home / "Annotations" / f"{name}.xml")
                 if self.needs_images and not (record.get("width") and record.get("height")):

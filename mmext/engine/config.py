@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from mmengine.config import Config
-from mmengine.dist import get_world_size
 
 from mmext.engine.compose import LOADERS, use_backbone
 from mmext.engine.flags import Flags
@@ -67,9 +66,9 @@ def configure(cfg: Config, flags: Flags) -> None:
         cfg.default_hooks.global_batch.size = flags.batch_size
 
 
-def configure_training(cfg: Config, flags: Flags) -> None:
+def configure_training(cfg: Config, flags: Flags, processes: int = 1) -> None:
     configure(cfg, flags)
-    _share_batch(cfg, flags.micro_batch or cfg.get("micro_batch"))
+    _share_batch(cfg, processes, flags.micro_batch or cfg.get("micro_batch"))
     if flags.amp:
         bfloat16 = half_precision() == "bfloat16"
         cfg.optim_wrapper.type = "mmext.BFloat16OptimWrapper" if bfloat16 else "AmpOptimWrapper"
@@ -129,8 +128,8 @@ def _shorten(cfg: Config, steps: int) -> None:
     cfg.train_cfg.update(max_iters=steps, max_epochs=None)
 
 
-def _share_batch(cfg: Config, micro_batch: int | None) -> None:
-    batch, processes = cfg.default_hooks.global_batch.size, get_world_size()
+def _share_batch(cfg: Config, processes: int, micro_batch: int | None) -> None:
+    batch = cfg.default_hooks.global_batch.size
     if batch % processes:
         raise UserError(
             f"{processes} processes cannot share a global batch of {batch}. "

@@ -37,9 +37,13 @@ def process_group(launcher: str) -> Iterator[None]:
     on_gpu = torch.cuda.is_available()
     if on_gpu:  # a task that Slurm binds to one GPU sees it as number 0
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+    elif "OMP_NUM_THREADS" not in os.environ:  # processes that fight over cores run several times slower
+        share = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        torch.set_num_threads(max(1, min(share, torch.get_num_threads())))
     distributed.init_process_group("nccl" if on_gpu else "gloo", timeout=_TIMEOUT)
     try:
         yield
+        distributed.barrier()  # the first process may still be writing the record
     except RuntimeError as error:
         if isinstance(error, distributed.DistError) or "gloo" in str(error).lower():
             cause = str(error).splitlines()[0]

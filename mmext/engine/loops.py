@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from mmengine.device import get_device
-from mmengine.dist import broadcast, get_rank, get_world_size
+from mmengine.dist import barrier, broadcast, get_rank, get_world_size
 from mmengine.model import is_model_wrapper
 from mmengine.registry import DATASETS, MODELS
 from mmengine.runner import BaseLoop
@@ -18,7 +18,7 @@ from mmext.backbones import Backbone
 from mmext.compat.workers import shielded_batches
 from mmext.data.sampler import SeededDataset, derived_seed, seed_host_generators
 from mmext.engine.compose import class_heads
-from mmext.engine.signals import STOP_SIGNALS, agreed_stop
+from mmext.engine.signals import agreed_stop
 from mmext.errors import Interrupted, UserError
 from mmext.evaluation import SavedPredictionsMetric
 from mmext.registry import LOOPS
@@ -40,9 +40,11 @@ def _introduce(dataset: Any, runner: Any) -> None:
             )
 
 
-def _stop_if_asked(runner: Any) -> None:
+def _stop_if_asked(runner: Any, save: bool) -> None:
     if name := agreed_stop():
-        runner.call_hook("save_now")
+        if save:
+            runner.call_hook("save_now")
+        barrier()  # a launcher kills the others once one process leaves
         raise Interrupted(f"Stopped by {name} after step {runner.iter}. Continue with --resume.")
 
 
@@ -93,19 +95,22 @@ class TrainLoop(BaseLoop):
         self.dataloader.sampler.start_step = self.iter
         runner.call_hook("before_train")
         runner.call_hook("before_train_epoch")
-        with shielded_batches(self.dataloader, STOP_SIGNALS) as self.batches:
+        with shielded_batches(self.dataloader) as self.batches:
             while self.iter < self.max_iters and not self.stop_training:
-                _stop_if_asked(runner)
+                _stop_if_asked(runner, save=True)
                 self.run_iter(list(itertools.islice(self.batches, self.accumulation)))
                 due = self.val_interval and self.iter % self.val_interval == 0 and self.iter >= self.val_begin
                 if due and self.iter < self.max_iters and runner.val_loop:
-                    runner.val_loop.run()
-        runner.call_hook("save_now")
-        if runner.val_loop:
-            runner.val_loop.run()
+                    self._save_and_validate()
+        self._save_and_validate()
         runner.call_hook("after_train_epoch")
         runner.call_hook("after_train")
         return runner.model
+
+    def _save_and_validate(self) -> None:
+        self.runner.call_hook("save_now")  # a stop cannot save while the inference form is swapped in
+        if self.runner.val_loop:
+            self.runner.val_loop.run()
 
     def run_iter(self, micro_batches: list[Any]) -> None:
         runner = self.runner
@@ -183,10 +188,10 @@ class EvaluationLoop(BaseLoop):
         runner.call_hook(f"before_{stage}")
         runner.call_hook(f"before_{stage}_epoch")
         dtype = getattr(torch, self.precision)
-        with self._inference_model() as model, shielded_batches(self.dataloader, STOP_SIGNALS) as batches:
+        with self._inference_model() as model, shielded_batches(self.dataloader) as batches:
             for index, batch in enumerate(batches):
                 if stage == "val":
-                    _stop_if_asked(runner)
+                    _stop_if_asked(runner, save=False)
                 runner.call_hook(f"before_{stage}_iter", batch_idx=index, data_batch=batch)
                 with torch.autocast(get_device(), dtype, enabled=dtype != torch.float32):
                     outputs = getattr(model, f"{stage}_step")(batch)

@@ -79,7 +79,7 @@ def probe(flags: Flags, source: str) -> dict[str, float]:
     model = MODELS.build(cfg.model).to(get_device())
 
     def batches(images: _CentreCrops, **options: Any) -> Iterator[Tensor]:
-        with shielded_batches(DataLoader(images, **suited_to_machine({"batch_size": _BATCH, **options})), ()) as loaded:
+        with shielded_batches(DataLoader(images, **suited_to_machine({"batch_size": _BATCH, **options}))) as loaded:
             for batch in loaded:
                 yield model.data_preprocessor.normalise(batch.to(get_device()))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
-from mmengine.dist import is_main_process
+from mmengine.dist import get_world_size, is_main_process
 
 from mmext.checkpoints import read_checkpoint
 from mmext.engine import work_dir
@@ -38,17 +38,30 @@ def train(flags: Flags) -> Path | None:
         return write_record(_record(runner), folder) if is_main_process() else None
 
 
-def _configured(flags: Flags) -> Config:
+def check_submission(flags: Flags, processes: int) -> None:
+    """Refuse now what would stop the job after its wait in the queue. The job itself always resumes."""
+    if isinstance(flags.resume, str):
+        raise UserError("A queued job continues from its newest checkpoint. Give --resume no file.")
+    cfg = _configured(flags, processes)
+    if not flags.resume:
+        _require_vacant(Path(cfg.work_dir))
+
+
+def _configured(flags: Flags, processes: int | None = None) -> Config:
     cfg = read_config(flags.config)
-    configure_training(cfg, flags)
+    configure_training(cfg, flags, processes or get_world_size())
     return cfg
+
+
+def _require_vacant(folder: Path) -> None:
+    if work_dir.holds_training(folder) or (folder / work_dir.RECORD).exists():
+        raise UserError(f"{folder} already holds a run. Continue it with --resume, or choose another --work-dir.")
 
 
 def _checkpoint_to_resume(cfg: Config, flags: Flags) -> Path | None:
     folder = Path(cfg.work_dir)
     if not (flags.resume or cfg.get("resume")):
-        if work_dir.holds_training(folder) or (folder / work_dir.RECORD).exists():
-            raise UserError(f"{folder} already holds a run. Continue it with --resume, or choose another --work-dir.")
+        _require_vacant(folder)
         return None
     if not isinstance(flags.resume, str):
         template = (cfg.default_hooks.get("checkpoint") or {}).get("filename_tmpl") or "iter_{}.pth"

@@ -74,7 +74,7 @@ class CocoMetric(SavedPredictionsMetric):
             if wanted:
                 truth = hotcoco.COCO(self._labels(list(records.values()), kind))
                 found = truth.load_res(self._detections(detections, records, kind, path))
-                evaluation = hotcoco.COCOeval(truth, found, kind)
+                evaluation: Any = hotcoco.COCOeval(truth, found, kind)
                 evaluation.evaluate()
                 evaluation.accumulate()
                 evaluation.summary_lines()
@@ -86,7 +86,8 @@ class CocoMetric(SavedPredictionsMetric):
 
     def _labels(self, records: list[dict[str, Any]], kind: str) -> dict[str, Any]:
         """Restate the labels with every id counted from 1, whatever the file's own numbering."""
-        images, annotations = [], []
+        images = []
+        annotations: list[dict[str, Any]] = []
         for number, record in enumerate(records, 1):
             images.append({"id": number, "file_name": "", "width": record["width"], "height": record["height"]})
             for instance in record["instances"]:

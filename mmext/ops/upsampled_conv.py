@@ -20,7 +20,8 @@ def conv3x3_of_upsampled(
     fine_weight, *coarse_weights = weight.split([m.shape[1] for m in maps], dim=1)
     out = F.conv2d(maps[0], fine_weight, bias, padding=1)
     n, channels, height, width = out.shape
-    widened, row_matrices = [], []
+    widened: list[Tensor] = []
+    row_matrices: list[Tensor] = []
     for coarse, kernel in zip(maps[1:], coarse_weights, strict=True):
         h, w = coarse.shape[2:]
         coarse = coarse.contiguous(memory_format=torch.channels_last)

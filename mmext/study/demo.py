@@ -1,6 +1,6 @@
 """`mmext demo`: the ordinary train path, on generated data and narrow models."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from mmext.data.generated import write_ade20k, write_coco, write_voc
@@ -10,7 +10,7 @@ from mmext.errors import UserError
 from mmext.files import CONFIGS
 
 # Each config in configs/demo, with the writer of its data and the two splits that it reads.
-_RUNS = {
+_RUNS: dict[str, tuple[Callable[..., None], str, str]] = {
     "upernet": (write_ade20k, "training", "validation"),
     "mask_rcnn": (write_coco, "train2017", "val2017"),
     "faster_rcnn": (write_voc, "trainval", "test"),

@@ -7,7 +7,6 @@ from mmengine.runner.checkpoint import load_checkpoint
 from torch.utils.data import DataLoader
 
 from mmext.compat.workers import shielded_batches
-from mmext.engine.signals import STOP_SIGNALS
 from mmext.errors import UserError
 
 
@@ -41,6 +40,6 @@ class Refusing:
 
 
 def test_a_workers_refusal_arrives_without_its_traceback():
-    with pytest.raises(UserError) as caught, shielded_batches(DataLoader(Refusing(), num_workers=1), STOP_SIGNALS) as b:
+    with pytest.raises(UserError) as caught, shielded_batches(DataLoader(Refusing(), num_workers=1)) as b:
         next(b)
     assert str(caught.value) == "a.png is cut off."

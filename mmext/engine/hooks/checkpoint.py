@@ -26,7 +26,7 @@ class CheckpointHook(stock.CheckpointHook):
             self.saved_step, self.last_ckpt = runner.iter, str(resumed_here)
 
     def save_now(self, runner: Any) -> None:
-        """Called between steps, before a stop and after the last step."""
+        """Called between steps, before a stop or a validation, and after the last step."""
         if runner.iter != self.saved_step and (self.save_last or runner.iter < runner.max_iters):
             self._save_checkpoint_with_step(runner, runner.iter, {"epoch": 0, "iter": runner.iter})
 

@@ -14,6 +14,7 @@ from mmext.engine.loops import bare_model
 from mmext.engine.machine import peak_memory
 from mmext.engine.optimisation import BFloat16OptimWrapper
 from mmext.engine.recipe import plain, recipe_of
+from mmext.errors import UserError
 from mmext.heads.preprocessors import BackboneInput
 from mmext.registry import HOOKS
 
@@ -37,6 +38,11 @@ class FactsHook(Hook):
 
     def before_train(self, runner: Any) -> None:
         self.earlier = self.loaded if runner.iter else {}
+        images = len(runner.train_dataloader.dataset)
+        if (before := self.earlier.get("protocol", {}).get("train_size", images)) != images:
+            raise UserError(
+                f"The run had {before} training images then, {images} now. Restore the data, or start a new run."
+            )
         self.seconds = self.earlier.get("cost", {}).get("seconds", 0.0)
 
     def before_train_epoch(self, runner: Any) -> None:
