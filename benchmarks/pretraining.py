@@ -6,6 +6,7 @@ classifies those of the validation images, for three seeds. Two runs go at once,
 
 import json
 import os
+import random
 import subprocess
 import sys
 from collections import Counter
@@ -18,14 +19,16 @@ from benchmarks.timing import print_row
 from mmext.data import Coco, Voc
 from mmext.data.generated import save_image
 
-SEEDS, STEPS, BATCH, LEAST_SIDE, LEAST_EXAMPLES = (0, 1, 2), 600, 64, 24, 10
+SEEDS, STEPS, BATCH, LEAST_SIDE = (0, 1, 2), 2000, 64, 24
+# Labelled crops of a class in a split. Uncapped, half are people, and every encoder scores near that share.
+LEAST_EXAMPLES, MOST_EXAMPLES = 10, 25
 COCO_NAMES = {"aeroplane": "airplane", "diningtable": "dining table", "motorbike": "motorcycle"}
 COCO_NAMES |= {"pottedplant": "potted plant", "sofa": "couch", "tvmonitor": "tv"}
-# The recipe's lengths, scaled from 224 pixels to 32.
+# The recipe's lengths, scaled from 224 pixels to 32, with milder crops and jitter to suit.
 SMALL = """
 _base_ = "mmext::pretrain_{method}_r50.py"
 _base_.train_dataloader.dataset.pipeline[0].update(size=32, area=(0.3, 1.0))
-_base_.model.data_preprocessor.blur_sigma = (0.1, 0.6)
+_base_.model.data_preprocessor.update(blur_sigma=(0.1, 0.6), jitter=(0.4, 0.4, 0.4, 0.1))
 if _base_.model.data_preprocessor.masks:
     _base_.model.data_preprocessor.masks.cell = 4
 model = dict(backbone=dict(widths=(64, 128, 192, 256), depths=(1, 1, 1, 1)), hidden_width=256, embedding_width=64)
@@ -49,14 +52,16 @@ def cut_objects(data: Path, folder: Path) -> None:
                     if min(crop.size) >= LEAST_SIDE and not one["ignore_flag"]:
                         objects.append((split, COCO_NAMES.get(name, name), crop.resize((48, 48))))
     counts = Counter(name for split, name, _ in objects if split == "train")
+    kept: dict[str, Counter] = {"train": Counter(), "val": Counter()}
+    random.Random(0).shuffle(objects)
     for number, (split, name, crop) in enumerate(objects):
         if split == "train":
             save_image(crop, folder / "unlabelled" / f"{number}.bmp")
-        if counts[name] >= LEAST_EXAMPLES:
+        if counts[name] >= LEAST_EXAMPLES and kept[split][name] < MOST_EXAMPLES:
+            kept[split][name] += 1
             save_image(crop, folder / "labelled" / split / name / f"{number}.bmp")
-    tested = Counter(name for split, name, _ in objects if split == "val" and counts[name] >= LEAST_EXAMPLES)
-    print(f"{counts.total()} training crops; {tested.total()} test crops of {len(tested)} classes, ", end="")
-    print(f"{max(tested.values()) / tested.total():.1%} of them of the commonest\n")
+    print(f"{counts.total()} unlabelled crops; {kept['train'].total()} labelled and {kept['val'].total()} test crops")
+    print(f"{len(kept['val'])} classes, the commonest {max(kept['val'].values()) / kept['val'].total():.1%}\n")
 
 
 def mmext(*arguments: object) -> str:

@@ -5,7 +5,6 @@ import io
 import json
 from pathlib import Path
 
-import numpy as np
 import torch
 from mmengine import DefaultScope, MessageHub, MMLogger
 from mmengine.visualization import Visualizer
@@ -109,24 +108,17 @@ def assert_same_weights(first, second):
     assert [key for key in first if not torch.equal(first[key], second[key])] == []
 
 
-def write_cityscapes(root, split, count, size=(128, 96)):
-    from mmext.data.generated import save_image, scenes
-
-    for scene in scenes(split, count, size):
-        labels = scene.labels([26, 24, 21], background=7)  # car, person and vegetation on road
-        labels[:4] = 1  # the ego vehicle, which is not scored
-        instances = labels.astype(np.uint16)
-        for number, (shape, mask) in enumerate(scene.objects):
-            if shape < 2:
-                instances[mask & (labels > 1)] = (26, 24)[shape] * 1000 + number
-        save_image(scene.image, root / "leftImg8bit" / split / "town" / f"{scene.name}_leftImg8bit.png")
-        for kind, array in (("labelIds", labels), ("instanceIds", instances)):
-            save_image(array, root / "gtFine" / split / "town" / f"{scene.name}_gtFine_{kind}.png")
-
-
 def write_data_sets(root):
     from mmext.data import Coco, Voc
-    from mmext.data.generated import save_image, save_text, scenes, write_ade20k, write_coco, write_voc
+    from mmext.data.generated import (
+        save_image,
+        save_text,
+        scenes,
+        write_ade20k,
+        write_cityscapes,
+        write_coco,
+        write_voc,
+    )
 
     for split, count in (("training", 6), ("validation", 7)):
         write_ade20k(root / "ade20k", split, count)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import timm
 from mmengine.logging import print_log
 from mmengine.model import BaseModule
 from torch import nn
@@ -23,6 +24,11 @@ class InputSpec:
     mean: Sequence[float] = (123.675, 116.28, 103.53)
     std: Sequence[float] = (58.395, 57.12, 57.375)
     high_pass: dict[str, Any] | None = None
+
+    @classmethod
+    def from_timm(cls, settings: Mapping[str, Any]) -> "InputSpec":
+        mean, std = (tuple(round(255 * value, 6) for value in settings[name]) for name in ("mean", "std"))
+        return cls(mean, std)
 
 
 @dataclass(frozen=True)
@@ -110,8 +116,17 @@ class Backbone(BaseModule):
         count = load_backbone(self, self.own_keys(checkpoint.state), checkpoint, self.output_norms)
         if "input" in checkpoint.facts:
             self.input_spec = InputSpec(**checkpoint.facts["input"])
+        elif settings := _timm_settings(checkpoint.source):
+            self.input_spec = InputSpec.from_timm(settings)
         self.pretrained = {"source": checkpoint.source, "sha256": checkpoint.sha256, "tensors_loaded": count}
         print_log(f"Loaded {count} backbone tensors from {checkpoint.source}", "current")
+
+
+def _timm_settings(source: str) -> dict[str, Any] | None:
+    """timm knows how each of its own weights was normalised; CLIP's, for one, are not as ImageNet's."""
+    name = source.removeprefix("timm/")
+    known = name != source and name in timm.list_pretrained()
+    return timm.get_pretrained_cfg(name).to_dict() if known else None  # type: ignore[union-attr]
 
 
 def variant(table: Mapping[str, Variant], arch: Any, family: str) -> Variant:

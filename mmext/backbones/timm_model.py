@@ -72,9 +72,7 @@ class TimmModel(Backbone):
                 f"timm's {model_name} cannot give maps of strides 4, 8, 16 and 32 for any image size "
                 f"({error}). Choose a model with a feature pyramid."
             ) from error
-        settings = self.model.pretrained_cfg
-        mean, std = (tuple(255 * value for value in settings[name]) for name in ("mean", "std"))
-        self.input_spec = InputSpec(mean, std)
+        self.input_spec = InputSpec.from_timm(self.model.pretrained_cfg)
         self.widths = tuple(self.model.feature_info.channels())
         if out_norm is None:
             out_norm = not any(isinstance(module, _BatchNorm) for module in self.modules())

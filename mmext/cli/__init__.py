@@ -1,6 +1,7 @@
 """The `mmext` command. Heavy libraries are imported only by the verb that needs them."""
 
 import errno
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -31,12 +32,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 @contextmanager
 def _known_causes() -> Iterator[None]:
-    """Explain the faults of a machine that can strike at any line."""
+    """Explain the faults that can surface at any line."""
     try:
         yield
     except ImportError as error:
         if any(library in str(error) for library in ("libGL", "libgthread", "libglib", "libxcb")):
             raise UserError(_MISSING_SYSTEM_LIBRARY.format(error)) from error
+        raise
+    except KeyError as error:
+        if unknown := re.search(r"[\w.]+ is not in the .+? registry", str(error)):
+            raise UserError(f"The config's type {unknown[0]}. Check its spelling and scope.") from error
         raise
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

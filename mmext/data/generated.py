@@ -73,6 +73,19 @@ def write_ade20k(root: Path, split: str, count: int, size: tuple[int, int] = _SI
         save_image(scene.labels([2, 3, 4], background=1), root / "annotations" / split / f"{scene.name}.png")
 
 
+def write_cityscapes(root: Path, split: str, count: int, size: tuple[int, int] = _SIZE) -> None:
+    for scene in scenes(split, count, size):
+        labels = scene.labels([26, 24, 21], background=7)  # car, person and vegetation on road
+        labels[:4] = 1  # the ego vehicle, which is not scored
+        instances = labels.astype(np.uint16)
+        for number, (shape, mask) in enumerate(scene.objects):
+            if shape < 2:
+                instances[mask & (labels > 1)] = (26, 24)[shape] * 1000 + number
+        save_image(scene.image, root / "leftImg8bit" / split / "town" / f"{scene.name}_leftImg8bit.png")
+        for kind, array in (("labelIds", labels), ("instanceIds", instances)):
+            save_image(array, root / "gtFine" / split / "town" / f"{scene.name}_gtFine_{kind}.png")
+
+
 def write_coco(
     root: Path, split: str, count: int, classes: tuple[str, ...] = SHAPES, size: tuple[int, int] = _SIZE
 ) -> None:

@@ -73,6 +73,9 @@ def configure_training(cfg: Config, flags: Flags, processes: int = 1) -> None:
         bfloat16 = half_precision() == "bfloat16"
         cfg.optim_wrapper.type = "mmext.BFloat16OptimWrapper" if bfloat16 else "AmpOptimWrapper"
     apply_overrides(cfg, flags.cfg_options)
+    for name in ("facts", "global_batch"):
+        if not cfg.default_hooks.get(name):
+            raise UserError(f"default_hooks.{name} cannot be removed: the run's record rests on it.")
 
 
 def configure_testing(cfg: Config, flags: Flags) -> None:

@@ -56,7 +56,7 @@ class TrainLoop(BaseLoop):
 
     Args:
         max_iters: Optimiser steps.
-        max_epochs: Passes over the data, where `max_iters` is not given.
+        max_epochs: Passes over the data, in place of `max_iters`.
         val_interval: Steps between validations. The last step is always validated.
     """
 
@@ -71,6 +71,8 @@ class TrainLoop(BaseLoop):
         val_interval: int | None = None,
         val_begin: int = 1,
     ) -> None:
+        if dataloader["sampler"]["type"] != "mmext.SeekableSampler" or dataloader.get("batch_sampler"):
+            raise UserError("mmext.TrainLoop needs train_dataloader.sampler.type='mmext.SeekableSampler' alone.")
         # Taken back from the optimiser's config until `run`, since the runner would count it in steps.
         self.accumulation = runner.optim_wrapper.pop("accumulative_counts", 1)
         self.global_batch = dataloader["batch_size"] * self.accumulation * get_world_size()
@@ -79,8 +81,8 @@ class TrainLoop(BaseLoop):
         super().__init__(runner, suited_to_machine({**dataloader, "dataset": dataset, "sampler": sampler}))
         _introduce(dataset, runner)
         self.max_iters = max_iters or math.ceil((max_epochs or 0) * len(dataset) / self.global_batch)
-        if self.max_iters < 1:
-            raise UserError("train_cfg needs a positive max_iters or max_epochs.")
+        if self.max_iters < 1 or (max_iters and max_epochs):
+            raise UserError("train_cfg needs a positive max_iters or max_epochs, and the other set to None.")
         self.val_interval, self.val_begin = val_interval, val_begin
         self._iter, self.stop_training = 0, False
 

@@ -15,6 +15,7 @@ from mmext.engine.compose import LOADERS
 from mmext.errors import UserError
 from mmext.pretraining.masks import Masks
 
+STOCK_HOOKS = {"runtime_info", "timer", "sampler_seed", "logger", "param_scheduler", "checkpoint"}
 _NO_TYPE_KEYS = {
     "": {*inspect.signature(Runner).parameters, "compile", "custom_imports", "find_unused_parameters"}
     | {
@@ -26,7 +27,7 @@ _NO_TYPE_KEYS = {
     },
     "randomness": {"seed", "deterministic", "diff_rank_seed"},
     "optim_wrapper.paramwise_cfg": {"decay_rate", "decay_type", "decay_biases", "custom_keys"},
-    "default_hooks": {"runtime_info", "timer", "sampler_seed", "param_scheduler"},
+    "default_hooks": STOCK_HOOKS,
     "model.data_preprocessor.masks": set(inspect.signature(Masks).parameters),
     "log_processor": set(inspect.signature(LogProcessor).parameters),
     **dict.fromkeys(LOADERS, frozenset(inspect.signature(DataLoader).parameters)),
@@ -68,6 +69,8 @@ def apply_overrides(cfg: Config, overrides: dict[str, Any]) -> None:
     for key in overrides:
         if key.partition(".")[0] == "test_pipeline":
             raise UserError(f"--cfg-options {key} would change nothing. Set test_dataloader.dataset.pipeline.")
+    if overrides.keys() & (lengths := {"train_cfg.max_iters", "train_cfg.max_epochs"}):
+        overrides = dict.fromkeys(lengths) | overrides  # one replaces the other
     new = [(key, path) for key in overrides if (path := _first_new_key(cfg, key.split(".")))]
     stated = {key: _keys_at(cfg, path[:-1]) for key, path in new}
     try:

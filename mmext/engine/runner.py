@@ -12,6 +12,7 @@ from torch import nn
 
 from mmext.checkpoints import load_model, read_checkpoint
 from mmext.engine.loops import bare_model
+from mmext.engine.overrides import STOCK_HOOKS
 from mmext.errors import Stop, UserError
 from mmext.files import replacing
 
@@ -23,19 +24,34 @@ class Runner(stock.Runner):
         console.addFilter(_is_news)
         super()._log_env(env_cfg)
 
+    def dump_config(self) -> None:
+        source = Path(self.cfg.filename)
+        if source.resolve() != Path(self.work_dir, source.name).resolve():  # the dump would replace the user's file
+            super().dump_config()
+
+    def register_default_hooks(self, hooks: dict[str, Any]) -> None:
+        """Let None remove any default hook; mmengine allows that only for its own."""
+        super().register_default_hooks({k: v for k, v in hooks.items() if v is not None or k in STOCK_HOOKS})
+
+    def start_from(self, checkpoint: str, resume: bool) -> None:
+        """Set outside the config, so that its dump still describes the run from its beginning."""
+        self._load_from, self._resume = checkpoint, resume
+
+    def _init_model_weights(self) -> None:
+        if self._load_from is None:  # otherwise a strict load replaces them all
+            super()._init_model_weights()
+
     def build_model(self, model: Any) -> nn.Module:
         try:
             return super().build_model(model)
-        except (KeyError, TypeError) as error:
-            raise UserError(f"Cannot build the config's model: {str(error).partition('. Please check')[0]}") from error
+        except TypeError as error:
+            raise UserError(f"Cannot build the config's model: {error}") from error
 
     def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
         if not self.distributed or model_wrapper_cfg:
             return super().wrap_model(model_wrapper_cfg, model)
         # torch synchronises batch norm on GPUs only.
         model = model.cuda() if torch.cuda.is_available() else revert_sync_batchnorm(model)
-        if self._train_loop is None:
-            return model
         unused = self.cfg.get("find_unused_parameters", False)
         return MMDistributedDataParallel(module=model, broadcast_buffers=False, find_unused_parameters=unused)
 

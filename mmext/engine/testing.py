@@ -39,11 +39,6 @@ def evaluate(flags: Flags, source: str) -> Path | None:
         configure_testing(cfg, flags)
         if not cfg.get("test_cfg"):
             raise UserError(f"{flags.config} has no test split.")
-        cfg.model.backbone.init_cfg = None
-        for key in ("train_dataloader", "train_cfg", "optim_wrapper", "param_scheduler"):
-            cfg[key] = None
-        cfg.resume, cfg.load_from = False, source
-
         evaluation_id = _evaluation_id(cfg, identity["sha256"])
 
         def claim() -> str:
@@ -54,6 +49,7 @@ def evaluate(flags: Flags, source: str) -> Path | None:
         cfg.work_dir = decided_by_first(claim)
         runner = Runner.from_cfg(cfg)
         _require_same_classes(facts, runner.test_loop.dataloader.dataset, source)
+        runner.start_from(source, resume=False)
         runner.load_or_resume()
         started = time.perf_counter()
         runner.test()
@@ -72,13 +68,11 @@ def evaluate(flags: Flags, source: str) -> Path | None:
 def restore_backbone(cfg: Config, facts: dict[str, Any], source: str) -> None:
     """Use the backbone that the checkpoint was trained with."""
     stored = facts["backbone_config"]
-    kind = (
-        MODELS.get(stored["type"]) if stored["type"].count(".") == 1 and stored["type"].startswith("mmext.") else None
-    )
+    kind = MODELS.module_dict.get(stored["type"].removeprefix("mmext.")) if "." in stored["type"] else None
     # A config can call anything, so a checkpoint may only name one of our backbones, with plain arguments.
     nested = any(key.endswith(".type") for key, _ in flattened(stored))
     if isinstance(kind, type) and issubclass(kind, Backbone) and not nested:
-        cfg.model.backbone = stored
+        cfg.model.backbone = {**stored, "init_cfg": cfg.model.backbone.get("init_cfg")}
     elif stored["type"] != cfg.model.backbone.type:
         raise UserError(f"{source} was trained with {stored['type']}. Name that backbone's file with --backbone.")
     cfg.backbone = facts["backbone"]

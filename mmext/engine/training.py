@@ -29,11 +29,10 @@ def train(flags: Flags) -> Path | None:
         decided_by_first(lambda: held.enter_context(work_dir.locked(folder)))
         if checkpoint := decided_by_first(lambda: _checkpoint_to_resume(cfg, flags)):
             cfg = _resuming(checkpoint, replace(flags, work_dir=cfg.work_dir))
-        else:
-            cfg.resume = False
-        if cfg.get("load_from"):  # it replaces the backbone's weights too
-            cfg.model.backbone.init_cfg = None
+        cfg.resume = False
         runner = Runner.from_cfg(cfg)
+        if checkpoint:
+            runner.start_from(str(checkpoint), resume=True)
         runner.train()
         return write_record(_record(runner), folder) if is_main_process() else None
 
@@ -94,15 +93,12 @@ def _resuming(path: Path, flags: Flags) -> Config:
         if not any(key.startswith(prefix) for key in now):
             now |= {key: value for key, value in then.items() if key.startswith(prefix)}
     if flags.pretrained:
-        then["--pretrained"] = (facts["pretrained"] or {}).get("source", "none")
-        same_file = Path(flags.pretrained).is_file() and sha256(Path(flags.pretrained)) == (
-            facts["pretrained"] or {}
-        ).get("sha256")
-        now["--pretrained"] = then["--pretrained"] if same_file else flags.pretrained
+        before, given = facts["pretrained"] or {"source": "none", "sha256": None}, Path(flags.pretrained)
+        if not (given.is_file() and sha256(given) == before["sha256"]):  # the file may have moved
+            then["--pretrained"], now["--pretrained"] = before["source"], flags.pretrained
     if changed := differences(then, now):
         lines = "".join(f"\n  {line}" for line in changed[:8])
         raise UserError(f"{path} was trained with another recipe:{lines}\nUndo that, or choose another --work-dir.")
-    cfg.resume, cfg.load_from = True, str(path)
     return cfg
 
 

@@ -10,6 +10,7 @@ import transformers
 from safetensors.torch import save_file
 
 from mmext.backbones import MSCN, ConvNeXt, CvT, TimmModel
+from mmext.checkpoints import read_checkpoint
 from mmext.errors import UserError
 from tests.helpers import narrow_backbone, relative_error
 
@@ -141,3 +142,11 @@ def test_a_deeper_timm_model_is_refused():
     torch.save(timm.create_model("resnet34").state_dict(), "w.pth")
     with pytest.raises(UserError, match="left over"):
         loaded(TimmModel, "w.pth", model_name="resnet18")
+
+
+def test_timms_clip_weights_bring_their_normalisation():
+    torch.save(timm.create_model("convnext_tiny", dims=WIDTHS, depths=DEPTHS).state_dict(), "w.pth")
+    checkpoint, network = read_checkpoint("w.pth"), convnext("w.pth")
+    checkpoint.source = "timm/convnext_base.clip_laion2b"
+    network.load_pretrained(checkpoint)
+    assert network.input_spec.std == pytest.approx([255 * value for value in timm.data.OPENAI_CLIP_STD])

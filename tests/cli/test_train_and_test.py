@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from mmext.files import CONFIGS
-from tests.helpers import narrow_backbone, narrow_config, refusal, run, weights_of
+from tests.helpers import assert_same_weights, narrow_backbone, narrow_config, refusal, run, weights_of
 
 HEADLINE = "upernet_replknet31b_ade20k"
 UNUSUAL = dict(mean=(9.0, 200.0, 77.0), std=(11.0, 99.0, 40.0), high_pass=dict(sigma=2.0, kernel_size=7))
@@ -161,6 +161,8 @@ def test_an_unlabelled_split_gets_predictions_and_no_score(name, split, copies, 
         (["--backbone", "timm/nonesuch"], "timm has no model"),
         (["--backbone", "mscn_r50"], "mmext train pretrain_mscn_r50"),
         (["--pretrained", "absent.pth"], "absent.pth"),
+        (["--cfg-options", "model.decode_head.type=UperHead"], "UperHead is not in the"),
+        (["--cfg-options", "train_dataloader.sampler.type=InfiniteSampler"], "SeekableSampler"),
         (["--launcher", "slurm"], "srun"),
         (["--cfg-options", "train_dataloader.batch_size=4"], "global batch is 2"),
         (["--cfg-options", "model.decode_head.num_classes=19"], "has 150 classes"),
@@ -180,10 +182,27 @@ def test_an_unknown_config_gets_a_suggestion():
 
 def test_short_memory_switches_checkpointing_on_and_changes_no_weight(config, monkeypatch):
     from mmext.engine.footprint import Footprint
-    from tests.helpers import assert_same_weights
 
     roomy = run("train", config, "--work-dir", "roomy")
     monkeypatch.setattr(Footprint, "peak", lambda self, scale, checkpointing: 0 if checkpointing else 2**50)
     tight = run("train", config, "--work-dir", "tight")
     assert [record["cost"]["activation_checkpointing"] for record in (roomy, tight)] == [False, True]
     assert_same_weights("roomy/iter_2.pth", "tight/iter_2.pth")
+
+
+def test_the_dumped_config_of_a_resumed_or_tested_run_repeats_the_run_from_its_start(data):
+    torch.save(narrow_backbone("mmext.RepLKNet").state_dict(), "w.pth")
+    config = narrow_config(HEADLINE, data)
+    for _ in range(2):
+        first = run("train", config, "--work-dir", "run", "--pretrained", "w.pth", "--resume")
+    run("test", f"run/{config.name}", "run/iter_2.pth", "--work-dir", "tested")
+    again = run("train", f"tested/{config.name}", "--work-dir", "again")
+    assert again["pretrained"] == first["pretrained"]
+    assert_same_weights("run/iter_2.pth", "again/iter_2.pth")
+
+
+def test_a_config_inside_the_work_directory_is_left_alone(config):
+    text = config.read_text()
+    options = "default_hooks.memory=None", "train_cfg.max_epochs=1"
+    assert run("train", config, "--work-dir", ".", "--cfg-options", *options)["protocol"]["samples_seen"] == 6
+    assert config.read_text() == text
