@@ -27,6 +27,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Stop as stop:
         print(f"mmext {args.verb}: {stop}", file=sys.stderr)
         return stop.status
+    except KeyboardInterrupt:
+        print(f"mmext {args.verb}: interrupted.", file=sys.stderr)
+        return 130
     return 0
 
 

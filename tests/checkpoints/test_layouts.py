@@ -1,20 +1,23 @@
 """Files that other libraries wrote give those libraries' feature maps."""
 
 import argparse
+from pathlib import Path
 
 import pytest
 import timm
 import torch
 import torchvision
 import transformers
+from huggingface_hub import try_to_load_from_cache
 from safetensors.torch import save_file
 
-from mmext.backbones import MSCN, ConvNeXt, CvT, TimmModel
+from mmext.backbones import MSCN, ConvNeXt, CvT, RepLKNet, TimmModel
 from mmext.checkpoints import read_checkpoint
 from mmext.errors import UserError
 from tests.helpers import narrow_backbone, relative_error
 
 WIDTHS, DEPTHS = (8, 16, 24, 32), (1, 1, 2, 1)
+MMPRETRAIN_FILES, MMPRETRAIN_WIDTHS = Path(__file__).parent, (4, 4, 8, 8)
 IMAGES = torch.randn(1, 3, 64, 96, generator=torch.Generator().manual_seed(0))
 
 
@@ -81,6 +84,26 @@ def test_transformers_cvt():
             module.forward = timm.layers.activations.quick_gelu
     ours = loaded(CvT, "cvt", widths=(8, 16, 128), depths=(1, 2, 3), out_norm=False)
     assert_same_maps(ours(IMAGES)[:3], theirs(IMAGES, output_hidden_states=True).hidden_states)
+
+
+@pytest.mark.parametrize(("family", "options"), [(RepLKNet, dict(arch="7")), (ConvNeXt, {})])
+def test_mmpretrains_classifiers(family, options):
+    path = MMPRETRAIN_FILES / f"mmpretrain_{family.__name__}.pth"
+    ours = loaded(family, path, widths=MMPRETRAIN_WIDTHS, depths=DEPTHS, out_norm=False, **options)
+    assert_same_maps(ours(IMAGES), torch.load(path)["maps"])
+
+
+@pytest.mark.parametrize(
+    ("name", "family", "options"),
+    [("convnext_tiny.fb_in1k", ConvNeXt, dict(out_norm=False)), ("resnet50.a1_in1k", MSCN, {})],
+)
+def test_real_timm_weights_give_timms_maps(name, family, options):
+    path = try_to_load_from_cache(f"timm/{name}", "model.safetensors")
+    if not isinstance(path, str):
+        pytest.skip(f"timm/{name} is not in the Hugging Face cache")
+    theirs = timm.create_model(name, checkpoint_path=path).eval()
+    expected = theirs.forward_intermediates(IMAGES, intermediates_only=True)[-4:]
+    assert_same_maps(loaded(family, f"timm/{name}", **options)(IMAGES), expected)
 
 
 def test_mocos_training_checkpoint_gives_its_query_encoder():

@@ -50,7 +50,10 @@ def cluster():
         (folder / "munge.key").write_bytes(os.urandom(128))
         (folder / "munge.key").chmod(0o400)
         host = socket.gethostname().partition(".")[0]
-        (folder / "slurm.conf").write_text(SETTINGS.format(host=host, ports=ports, folder=folder))
+        settings = SETTINGS.format(host=host, ports=ports, folder=folder)
+        if socket.gethostbyname(host) == "127.0.0.1":  # the daemons can bind to their host name or to everything
+            settings += "CommunicationParameters=NoCtldInAddrAny,NoInAddrAny\n"
+        (folder / "slurm.conf").write_text(settings)
         os.environ["SLURM_CONF"] = str(folder / "slurm.conf")
         stack.callback(os.environ.pop, "SLURM_CONF")
 
