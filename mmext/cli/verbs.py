@@ -3,20 +3,13 @@
 import json
 from argparse import Namespace
 from collections.abc import Mapping
-from dataclasses import fields
 from pathlib import Path
-from typing import TypeVar
 
+from mmext.cli.options import picked
 from mmext.engine import submission
 from mmext.engine.flags import Flags
 from mmext.engine.signals import deferred_stops
 from mmext.files import shipped_backbones, shipped_configs
-
-Settings = TypeVar("Settings", Flags, submission.Resources)
-
-
-def _picked(kind: type[Settings], args: Namespace) -> Settings:
-    return kind(**{field.name: getattr(args, field.name) for field in fields(kind) if field.name in args})
 
 
 def _rounded(metrics: Mapping[str, float | None]) -> str:
@@ -47,41 +40,41 @@ def train(args: Namespace) -> None:
     with deferred_stops():  # before the imports, which take seconds
         from mmext.engine import training
 
-        _report(training.train(_picked(Flags, args)))
+        _report(training.train(picked(Flags, args)))
 
 
 def test(args: Namespace) -> None:
     from mmext.engine import testing
 
-    _report(testing.evaluate(_picked(Flags, args), args.checkpoint))
+    _report(testing.evaluate(picked(Flags, args), args.checkpoint))
 
 
 def score(args: Namespace) -> None:
     from mmext.engine import testing
 
-    metrics = testing.score(_picked(Flags, args), args.predictions).metrics
+    metrics = testing.score(picked(Flags, args), args.predictions).metrics
     print(json.dumps(metrics) if args.json else _rounded(metrics))
 
 
 def submit(args: Namespace) -> None:
     from mmext.engine import training
 
-    training.check_submission(_picked(Flags, args.train_parser.parse_args(args.train_arguments)), args.gpus)
-    job = submission.submit(_picked(submission.Resources, args), args.train_arguments)
+    training.check_submission(picked(Flags, args.train_parser.parse_args(args.train_arguments)), args.gpus)
+    job = submission.submit(picked(submission.Resources, args), args.train_arguments)
     print(f"Submitted job {job}. Its output goes to {Path(args.log_dir, job)}.log")
 
 
 def probe(args: Namespace) -> None:
     from mmext.engine import pretraining
 
-    metrics = pretraining.probe(_picked(Flags, args), args.checkpoint)
+    metrics = pretraining.probe(picked(Flags, args), args.checkpoint)
     print(json.dumps(metrics) if args.json else _rounded(metrics))
 
 
 def views(args: Namespace) -> None:
     from mmext.engine import pretraining
 
-    pretraining.draw_views(_picked(Flags, args), args.image, Path(args.out), args.draws)
+    pretraining.draw_views(picked(Flags, args), args.image, Path(args.out), args.draws)
     print(f"Views: {args.out}")
 
 

@@ -38,7 +38,7 @@ def configured(name, **flags):
 
 
 def outline(cfg):
-    with DefaultScope.overwrite_default_scope(cfg.default_scope), torch.device("meta"):
+    with DefaultScope.overwrite_default_scope(cfg.get("default_scope")), torch.device("meta"):
         return MODELS.build(cfg.model)
 
 
