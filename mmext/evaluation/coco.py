@@ -8,11 +8,11 @@ from typing import Any
 
 import hotcoco
 import numpy as np
-from pycocotools import mask as rle
 
 from mmext.data.coco import CocoJson, box_of, encoded, identifier, read_json
 from mmext.errors import UserError
 from mmext.evaluation.base import SavedPredictionsMetric, Scores, percent
+from mmext.evaluation.run_lengths import encode_masks
 from mmext.files import replacing
 from mmext.registry import METRICS
 
@@ -39,6 +39,7 @@ class CocoMetric(SavedPredictionsMetric):
         for sample in data_samples:
             found = sample["pred_instances"]
             boxes, scores, labels = (found[key].tolist() for key in ("bboxes", "scores", "labels"))
+            masks = encode_masks(found["masks"]) if "masks" in found else None
             detections = []
             for index, ((x1, y1, x2, y2), score, label) in enumerate(zip(boxes, scores, labels, strict=True)):
                 if label not in self.dataset.category_ids:  # the file lists no such class, so it has no AP
@@ -49,9 +50,8 @@ class CocoMetric(SavedPredictionsMetric):
                     "bbox": [x1, y1, x2 - x1, y2 - y1],
                     "score": score,
                 }
-                if "masks" in found:
-                    mask = rle.encode(found["masks"][index].T.contiguous().cpu().numpy().view(np.uint8).T)
-                    detection["segmentation"] = {"size": mask["size"], "counts": mask["counts"].decode()}
+                if masks:
+                    detection["segmentation"] = masks[index]
                 detections.append(detection)
             self.results.append(detections)
 
