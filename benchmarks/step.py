@@ -1,67 +1,85 @@
-"""A float32 training step through `mmext train` beside the stock stack's: python -m benchmarks.step [CONFIG...].
+"""`mmext train` and `mmext test` beside the stock stack: python -m benchmarks.step [--test] [--amp] [CONFIG...].
 
-Each side runs in its own process on the same generated images, with activation checkpointing off. The time is the
-fastest step after the first, as the run's own log gives it, data loading and optimiser included.
+Each side runs in its own process on the same generated images, with activation checkpointing off.
 """
 
+import argparse
 import json
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+import torch
+from mmengine.registry import MODELS, DefaultScope
+
 from benchmarks.timing import print_header, print_row
 from mmext.data import Coco
 from mmext.data.generated import write_ade20k, write_coco
+from mmext.engine.config import read_config
 
-STEPS = 3
-CONFIGS = [f"upernet_{name}_ade20k" for name in ("replknet31b", "convnext_tiny", "cvt13", "mscn_r50")]
-CONFIGS += [f"mask_rcnn_{name}_coco" for name in ("replknet31b", "convnext_tiny")]
+UPERNETS = [f"upernet_{name}_ade20k" for name in ("replknet31b", "convnext_tiny", "cvt13", "mscn_r50")]
+MASK_RCNNS = [f"mask_rcnn_{name}_coco" for name in ("replknet31b", "convnext_tiny")]
+METERED = "custom_imports = dict(imports=['benchmarks.meter'])\ncustom_hooks = [dict(type='Meter')]\n"
 ONE_SIZE = "from mmext.engine.compose import use_scales\nuse_scales(_base_, short_sides=[800])\n"
 TIMING_ONLY = ["val_dataloader=None", "val_cfg=None", "val_evaluator=None", "default_hooks.checkpoint=None"]
-TIMING_ONLY += ["default_hooks.logger.interval=1", "log_processor.window_size=1"]
+TEST_IMAGES = 5
 
 
-def step_seconds(work_dir: Path, *command: object) -> float:
-    subprocess.run([sys.executable, "-m", *map(str, command)], check=True, stdout=subprocess.DEVNULL)
-    (scalars,) = work_dir.rglob("scalars.json")
-    return min(json.loads(line)["time"] for line in scalars.read_text().splitlines()[1:])
+def _measure(folder: Path, side: str, *command: object) -> dict:
+    command = (sys.executable, "-m", *command, "--data-root", folder / "data", "--work-dir", folder / side)
+    subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
+    for record in (folder / side).rglob("result.json"):
+        if json.loads(record.read_text())["cost"].get("activation_checkpointing"):
+            raise SystemExit("Memory is too short for a comparison without activation checkpointing.")
+    (meter,) = (folder / side).rglob("meter.json")
+    return json.loads(meter.read_text())
 
 
-def compare(name: str, folder: Path) -> None:
-    config, data, stock_dir, our_dir = (folder / part for part in ("config.py", "data", "stock", "ours"))
-    if name.startswith("upernet"):
-        batch, what = 2, "two 512x512 crops"
-        config.write_text(f"_base_ = 'mmext::{name}.py'\n")
-        write_ade20k(data, "training", 8, size=(683, 512))
-    else:
-        batch, what = 1, "one 1333x800 image"
-        config.write_text(f"_base_ = 'mmext::{name}.py'\n{ONE_SIZE}")
-        write_coco(data, "train2017", 8, Coco.METAINFO["classes"], size=(640, 384))
-    stock = step_seconds(stock_dir, "benchmarks.stock", config, data, stock_dir, STEPS, batch)
-    flags = [
-        "--data-root",
-        data,
-        "--work-dir",
-        our_dir,
-        "--iters",
-        STEPS,
-        "--batch-size",
-        batch,
-        "--pretrained",
-        "none",
-    ]
-    ours = step_seconds(our_dir, "mmext", "train", config, *flags, "--cfg-options", *TIMING_ONLY)
-    if json.loads((our_dir / "result.json").read_text())["cost"]["activation_checkpointing"]:
-        raise SystemExit(f"{name}: memory is too short for a fair comparison")
-    print_row(name, what, f"{stock:.1f}", f"{ours:.1f}", f"{stock / ours:.2f}x")
+def _untrained_checkpoint(config: Path) -> Path:
+    cfg, path = read_config(str(config)), config.with_suffix(".pth")
+    with DefaultScope.overwrite_default_scope(cfg.default_scope):
+        torch.save({"state_dict": MODELS.build(cfg.model).state_dict()}, path)
+    return path
+
+
+def compare(name: str, amp: bool = False, batch: int | None = None, best: bool = False, test: bool = False) -> dict:
+    """Return `seconds` and `peak_bytes` for "stock", "mmext" and, if asked, the stock stack at its "best"."""
+    with tempfile.TemporaryDirectory() as temporary:
+        folder, segmentation = Path(temporary), name.startswith("upernet")
+        config, batch = folder / "config.py", batch or (2 if segmentation else 1)
+        config.write_text(f"_base_ = 'mmext::{name}.py'\n{METERED}{'' if segmentation else ONE_SIZE}")
+        if segmentation:
+            write_ade20k(folder / "data", "training", TEST_IMAGES if test else 4 * batch, size=(683, 512))
+        else:
+            write_coco(folder / "data", "train2017", 4 * batch, Coco.METAINFO["classes"], size=(640, 384))
+        shared = ["test" if test else "train", config, *["--amp"] * amp]
+        if test:
+            ours = [_untrained_checkpoint(config), "--cfg-options", "test_dataloader.dataset.split=training"]
+        else:
+            shared += ["--iters", 12 if torch.cuda.is_available() else 3, "--batch-size", batch]
+            ours = ["--pretrained", "none", "--cfg-options", *TIMING_ONLY]
+        sides = {"stock": ["benchmarks.stock", *shared], "mmext": ["mmext", *shared, *ours]}
+        if best:
+            sides["best"] = [*sides["stock"], "--best"]
+        return {side: _measure(folder, side, *command) for side, command in sides.items()}
 
 
 def main() -> None:
-    print_header("Config", "Input", "Stock, s", "mmext, s", "Ratio")
-    for name in sys.argv[1:] or CONFIGS:
-        with tempfile.TemporaryDirectory() as folder:
-            compare(name, Path(folder))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("configs", nargs="*")
+    parser.add_argument("--test", action="store_true", help="time a test image in place of a training step")
+    parser.add_argument("--amp", action="store_true", help="bfloat16 on both sides")
+    parser.add_argument("--best", action="store_true", help="also the stock stack in channels-last, compiled")
+    args = parser.parse_args()
+    print_header("Config", "Stock, s", "Stock at its best, s", "mmext, s", "Ratio", "To its best", "Tensor memory, GiB")
+    for name in args.configs or (UPERNETS[:2] if args.test else UPERNETS + MASK_RCNNS):
+        sides = compare(name, args.amp, best=args.best, test=args.test)
+        stock, best, ours = (sides.get(side, {}).get("seconds") for side in ("stock", "best", "mmext"))
+        before, after = ((sides[side]["peak_bytes"] or 0) / 2**30 for side in ("stock", "mmext"))
+        times = [f"{seconds:.2f}" if seconds else "" for seconds in (stock, best, ours)]
+        ratios = [f"{seconds / ours:.2f}x" if seconds else "" for seconds in (stock, best)]
+        print_row(name, *times, *ratios, f"{before:.2f} to {after:.2f}, {after / before:.2f}x" if before else "")
 
 
 if __name__ == "__main__":
