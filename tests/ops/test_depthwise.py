@@ -16,21 +16,22 @@ LAYOUTS = (torch.contiguous_format, torch.channels_last)
 odd = st.integers(0, 15).map(lambda half: 2 * half + 1)
 
 
-def operands(shape, kernel, layout=torch.contiguous_format, dtype=torch.float32):
+def operands(shape, kernel, layout=torch.contiguous_format, dtype=torch.float32, device="cpu"):
     generator = torch.Generator().manual_seed(0)
     x, weight, bias = (
         torch.randn(size, generator=generator, dtype=dtype) for size in (shape, (shape[1], 1, *kernel), shape[1:2])
     )
-    return [tensor.requires_grad_() for tensor in (x.contiguous(memory_format=layout), weight, bias)]
+    return [tensor.to(device).requires_grad_() for tensor in (x.contiguous(memory_format=layout), weight, bias)]
 
 
 def assert_equals_conv2d(y, x, weight, bias, tolerance=1e-5):
     exact = [tensor.detach().double().contiguous().requires_grad_() for tensor in (x, weight, bias)]
     expected = F.conv2d(*exact, padding="same", groups=x.shape[1])
-    grad = torch.rand(y.shape, generator=torch.Generator().manual_seed(1)).to(y.dtype)
+    grad = torch.rand(y.shape, generator=torch.Generator().manual_seed(1)).to(y)
     ours = y, *torch.autograd.grad(y, (x, weight, bias), grad)
     theirs = expected, *torch.autograd.grad(expected, exact, grad.double())
-    assert max(map(relative_error, ours, theirs)) < tolerance
+    errors = list(map(relative_error, ours, theirs))
+    assert all(error < tolerance for error in errors), errors
 
 
 @pytest.mark.parametrize("method", METHODS)
