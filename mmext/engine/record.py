@@ -1,13 +1,20 @@
 """result.json: what was run, under which protocol, with what score and at what cost."""
 
+import hashlib
 import json
+import logging
+import os
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from mmengine.logging import print_log
+
+from mmext.engine.arithmetic import multiply_accumulates
+from mmext.engine.curve import Curve
 from mmext.engine.loops import EvaluationLoop, bare_model
 from mmext.engine.machine import environment
-from mmext.engine.recipe import plain
+from mmext.engine.recipe import flattened, plain
 from mmext.engine.work_dir import RECORD
 from mmext.errors import Stop
 from mmext.evaluation import SavedPredictionsMetric
@@ -36,7 +43,7 @@ def make_record(runner: Any, loop: EvaluationLoop | None, facts: dict[str, Any])
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
         "config": Path(cfg.filename).stem,
         "task": cfg.task,
-        "backbone": cfg.backbone,
+        "backbone": facts.get("backbone") or cfg.backbone,
         "head": cfg.head,
         "dataset": getattr(dataset, "name", type(dataset).__name__),
         "generated_data": getattr(dataset, "generated", False),
@@ -44,16 +51,24 @@ def make_record(runner: Any, loop: EvaluationLoop | None, facts: dict[str, Any])
         "protocol": dict.fromkeys(_TRAINING_PROTOCOL) | facts.get("protocol", {}) | _test_protocol(cfg, loop),
         # Null would say "from scratch", which nobody knows of a foreign checkpoint.
         "pretrained": facts.get("pretrained", {"source": "unknown", "sha256": None, "tensors_loaded": None}),
+        "pretraining_data": facts.get("pretraining_data"),
         "input": facts.get("input"),
         "metrics": dict(loop.metrics) if loop else {},
         "per_class": {},
         "predictions": None,
-        "cost": {"parameters": sum(p.numel() for p in model.parameters()), **facts.get("cost", {})},
+        "cost": {
+            "parameters": sum(p.numel() for p in model.parameters()),
+            "multiply_accumulates": _arithmetic(cfg),
+            **facts.get("cost", {}),
+        },
         "precision": facts.get("precision"),
         "dropped": facts.get("dropped", {}),
         "skipped_steps": facts.get("skipped_steps"),
         "environment": environment(),
         "recipe": facts.get("recipe"),
+        "hooks": facts.get("hooks", {}),
+        "test_recipe": _test_recipe(cfg, loop, facts.get("recipe")) if loop else {},
+        "curve": Curve(**facts.get("curve", {})).series(),
     }
     for metric in loop.evaluator.metrics if loop else ():
         if isinstance(metric, SavedPredictionsMetric):
@@ -79,7 +94,37 @@ def _test_protocol(cfg: Any, loop: EvaluationLoop | None) -> dict[str, Any]:
         "test_precision": loop.precision,
         "eval_split": getattr(dataset, "split", None),
         "eval_size": len(dataset),
+        "eval_digest": _digest(dataset),
     }
+
+
+def _test_recipe(cfg: Any, loop: EvaluationLoop, trained: dict[str, Any] | None) -> dict[str, Any]:
+    """Return the settings of the evaluation, and those of the model that its training does not account for."""
+    settled = ("test_cfg", "backbone") if trained else ("test_cfg",)  # by the protocol, and by the weights
+    model = flattened({key: value for key, value in cfg.model.items() if key not in settled}, "model")
+    evaluation = {"dataset": cfg[f"{loop.stage}_dataloader"].dataset, "evaluator": cfg[f"{loop.stage}_evaluator"]}
+    return dict(flattened(evaluation, "test")) | {key: v for key, v in model if (trained or {}).get(key) != v}
+
+
+def _digest(dataset: Any) -> str:
+    """Tell apart splits of one name and size, such as two folds, without reading their images."""
+    entries = []
+    for entry in map(dataset.get_data_info, range(len(dataset))):
+        paths = [entry.get(key) for key in ("img_path", "seg_map_path")]
+        files = [(os.path.basename(path), os.path.getsize(path)) for path in paths if path and os.path.isfile(path)]
+        boxes = [(one.get("bbox"), one.get("bbox_label")) for one in entry.get("instances", ())]
+        entries.append(json.dumps(plain([files, boxes])))
+    return hashlib.sha256("".join(sorted(entries)).encode()).hexdigest()[:16]
+
+
+def _arithmetic(cfg: Any) -> dict[str, Any] | None:
+    if cfg.task == "pretraining":
+        return None
+    try:
+        return multiply_accumulates(cfg)
+    except Exception as error:  # a user's model can raise anything, and the scores matter more
+        print_log(f"The record has no multiply-accumulates: {error}", "current", logging.WARNING)
+        return None
 
 
 def write_record(record: dict[str, Any], folder: str | Path) -> Path:

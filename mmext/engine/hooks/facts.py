@@ -1,19 +1,22 @@
 """Write into every checkpoint what its weights mean and what they cost, as plain data."""
 
 import time
+from copy import deepcopy
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from mmengine.hooks import Hook
 
 from mmext.backbones import Backbone, InputSpec
-from mmext.checkpoints.reading import FORMAT
+from mmext.checkpoints.reading import FORMAT, read_checkpoint
 from mmext.engine.config import schedule_of
+from mmext.engine.curve import Curve
 from mmext.engine.hooks.batch import bn_batch
 from mmext.engine.loops import bare_model
-from mmext.engine.machine import peak_memory
+from mmext.engine.machine import environment, peak_memory
 from mmext.engine.optimisation import BFloat16OptimWrapper
-from mmext.engine.recipe import plain, recipe_of
+from mmext.engine.recipe import flattened, plain, recipe_of
 from mmext.errors import UserError
 from mmext.heads.preprocessors import BackboneInput
 from mmext.registry import HOOKS
@@ -29,6 +32,8 @@ class FactsHook(Hook):
         self.loaded: dict[str, Any] = {}
         self.earlier: dict[str, Any] = {}  # the facts of the run's earlier part, if it was resumed
         self.seconds, self.clock = 0.0, 0.0
+        self.curve = Curve()
+        self.pretraining_data: str | None = None
 
     def after_load_checkpoint(self, runner: Any, checkpoint: dict[str, Any]) -> None:
         self.loaded = checkpoint.get("meta", {}).get("mmext", {})
@@ -44,13 +49,28 @@ class FactsHook(Hook):
                 f"The run had {before} training images then, {images} now. Restore the data, or start a new run."
             )
         self.seconds = self.earlier.get("cost", {}).get("seconds", 0.0)
+        self.curve = Curve(**deepcopy(self.earlier.get("curve", {})))
+        self.pretraining_data = (
+            self.earlier.get("pretraining_data") if self.earlier else _data_behind(self._pretrained(runner))
+        )
 
     def before_train_epoch(self, runner: Any) -> None:
+        # A step is saved before it is validated, so a run that resumes from just there lacks that point.
+        loop, step = runner.train_loop, runner.iter
+        due = loop.val_interval and step % loop.val_interval == 0 and loop.val_begin <= step < loop.max_iters
+        if due and runner.val_loop and step not in self.curve.scores:
+            runner.val_loop.run()
         self.clock = time.perf_counter()
 
-    after_val = before_train_epoch  # validation is not a cost of training
+    def after_val_epoch(self, runner: Any, metrics: dict[str, float] | None = None) -> None:
+        self.curve.add_scores(runner.iter, metrics or {})
+
+    def after_val(self, runner: Any) -> None:
+        self.clock = time.perf_counter()  # validation is not a cost of training
 
     def after_train_iter(self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
+        if "loss" in outputs:
+            self.curve.add_loss(runner.iter + 1, runner.max_iters, float(outputs["loss"]))
         started, self.clock = self.clock, time.perf_counter()
         self.seconds += self.clock - started
 
@@ -64,6 +84,7 @@ class FactsHook(Hook):
     def facts(self, runner: Any, steps: int) -> dict[str, Any]:
         cfg, model = runner.cfg, bare_model(runner)
         protocol = self._protocol(runner, steps)
+        precise_bn = cfg.default_hooks.get("precise_bn")
         facts = {
             "format": FORMAT,
             "backbone": cfg.get("backbone"),
@@ -72,14 +93,19 @@ class FactsHook(Hook):
             "seed": runner.seed,
             "classes": runner.train_dataloader.dataset.metainfo.get("classes"),
             "pretrained": self.earlier["pretrained"] if self.earlier else self._pretrained(runner),
+            "pretraining_data": self.pretraining_data,
+            "data": _training_data(runner),
             "protocol": protocol,
             "recipe": recipe_of(cfg),
+            "hooks": dict(flattened({"custom_hooks": cfg.get("custom_hooks"), "precise_bn": precise_bn})),
+            "curve": asdict(self.curve),
             "precision": _precision(runner.optim_wrapper),
             "dropped": getattr(runner.train_dataloader.dataset.source, "dropped", {}),
             "skipped_steps": runner.message_hub.get_info("skipped_steps", 0),
             "cost": {
                 "seconds": self.seconds,
                 "images_per_second": protocol["samples_seen"] / self.seconds if self.seconds else None,
+                "hardware": self._hardware(steps),
                 "peak_memory_bytes": max(peak_memory(), self.earlier.get("cost", {}).get("peak_memory_bytes", 0)),
                 "activation_checkpointing": runner.message_hub.get_info("activation_checkpointing", False),
             },
@@ -87,6 +113,16 @@ class FactsHook(Hook):
         if isinstance(model.data_preprocessor, BackboneInput):
             facts["input"] = asdict(model.data_preprocessor.spec)
         return plain(facts)
+
+    def _hardware(self, steps: int) -> str | None:
+        """Name what the seconds were spent on; None if the run's parts differ in that."""
+        before = self.earlier.get("cost", {}).get("hardware")
+        if self.earlier and steps == self.earlier["protocol"]["steps"]:
+            return before
+        machine = environment()
+        threads = f" with {machine['threads']} thread(s)" if machine["device"].endswith("CPU") else ""
+        now = f"{machine['processes']} x {machine['device']}{threads}"
+        return None if self.earlier and before != now else now
 
     def _protocol(self, runner: Any, steps: int) -> dict[str, Any]:
         cfg, loop, earlier = runner.cfg, runner.train_loop, self.earlier.get("protocol", {})
@@ -116,6 +152,25 @@ class FactsHook(Hook):
         foreign = runner.cfg.model.backbone.get("init_cfg")  # a stock backbone loads its own weights
         source = foreign.get("checkpoint") if isinstance(foreign, dict) else None
         return {"source": source, "sha256": None, "tensors_loaded": None} if source else None
+
+
+def _training_data(runner: Any) -> str:
+    dataset = runner.train_dataloader.dataset.source
+    name = getattr(dataset, "name", type(dataset).__name__)
+    if runner.cfg.get("task") == "pretraining" and hasattr(dataset, "root"):  # a folder has no other name
+        name = "/".join(dataset.root.absolute().parts[-2:])
+    return f"{name} ({len(dataset):,} images)"
+
+
+def _data_behind(pretrained: dict[str, Any] | None) -> str | None:
+    """Name the data behind starting weights that mmext trained itself."""
+    if not (pretrained and pretrained["sha256"] and Path(pretrained["source"]).is_file()):
+        return None
+    facts = read_checkpoint(pretrained["source"]).facts
+    if "data" not in facts:
+        return None
+    before = facts["pretrained"] and (facts["pretraining_data"] or "other data")
+    return f"{before}, then {facts['data']}" if before else facts["data"]
 
 
 def _precision(wrapper: Any) -> str:
