@@ -107,8 +107,8 @@ def plain_layers(layout: torch.memory_format) -> ExitStack:
         for module in ("replknet", "cvt", "timm_model")
     ]
     patches += [
-        mock.patch.object(cvt.TokenLinear, "forward", nn.Linear.forward),
-        mock.patch.object(cvt, "quick_gelu", lambda x: x * F.sigmoid(1.702 * x), create=True),
+        mock.patch.object(cvt.Linear, "forward", nn.Linear.forward),
+        mock.patch.object(cvt, "quick_gelu", lambda x: x * F.sigmoid(1.702 * x)),
         mock.patch.object(replknet.DepthwiseConv2d, "forward", nn.Conv2d.forward),
     ]
     stack = ExitStack()

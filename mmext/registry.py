@@ -10,7 +10,7 @@ def _child(parent: Registry, *packages: str) -> Registry:
 
 MODELS = _child(root.MODELS, "backbones", "heads", "pretraining")
 DATASETS = _child(root.DATASETS, "data", "pretraining")
-TRANSFORMS = _child(root.TRANSFORMS, "data", "pretraining")
+TRANSFORMS = _child(root.TRANSFORMS, "data", "transforms", "pretraining")
 DATA_SAMPLERS = _child(root.DATA_SAMPLERS, "data")
 METRICS = _child(root.METRICS, "evaluation")
 LOOPS = _child(root.LOOPS, "engine.loops")

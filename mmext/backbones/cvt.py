@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mmext.backbones.base import Backbone, variant
-from mmext.backbones.layers import ChannelNorm, channels_last, init_truncated_normal, pointwise, ramp
+from mmext.backbones.layers import ChannelNorm, Linear, channels_last, init_truncated_normal, ramp
 from mmext.registry import MODELS
 
 _HEAD_WIDTH = 64
@@ -42,9 +42,8 @@ def _to_tokens(x: Tensor) -> Tensor:
     return x.permute(0, 2, 3, 1).flatten(1, 2)
 
 
-class TokenLinear(nn.Linear):
-    def forward(self, tokens: Tensor) -> Tensor:
-        return _to_tokens(pointwise(_to_map(tokens, (tokens.shape[1], 1)), self.weight, self.bias))
+def quick_gelu(x: Tensor) -> Tensor:
+    return F.silu(1.702 * x).div_(1.702)  # stores one map in place of two
 
 
 def _conv_projection(width: int, stride: int) -> nn.Module:
@@ -60,7 +59,7 @@ class Attention(nn.Module):
         self.conv_proj_q = _conv_projection(width, stride=1)
         self.conv_proj_k = _conv_projection(width, stride=2)
         self.conv_proj_v = _conv_projection(width, stride=2)
-        self.proj_q, self.proj_k, self.proj_v, self.proj = (TokenLinear(width, width) for _ in range(4))
+        self.proj_q, self.proj_k, self.proj_v, self.proj = (Linear(width, width) for _ in range(4))
 
     def forward(self, tokens: Tensor, size: Sequence[int]) -> Tensor:
         area = size[0] * size[1]
@@ -72,7 +71,7 @@ class Attention(nn.Module):
             if class_token.shape[1]:
                 projected = torch.cat([class_token, projected], dim=1)
             # The fused kernels, which never store the scores, need each head's values side by side.
-            return linear(projected).contiguous().unflatten(2, (self.heads, -1)).transpose(1, 2)
+            return linear(projected).unflatten(2, (self.heads, -1)).transpose(1, 2)
 
         attended = F.scaled_dot_product_attention(
             project(self.conv_proj_q, self.proj_q),
@@ -86,11 +85,10 @@ class Attention(nn.Module):
 class Mlp(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.fc1, self.fc2 = TokenLinear(width, 4 * width), TokenLinear(4 * width, width)
+        self.fc1, self.fc2 = Linear(width, 4 * width), Linear(4 * width, width)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        hidden = self.fc1(tokens)
-        return self.fc2(F.silu(1.702 * hidden) / 1.702)  # QuickGELU, storing one map in place of two
+        return self.fc2(quick_gelu(self.fc1(tokens)))
 
 
 class Block(nn.Module):

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mmext.ops import depthwise_conv2d
+from mmext.ops import conv3x3, depthwise_conv2d
+from mmext.ops.interpolation import pooled_by_matrices
 
 
 class DepthwiseConv2d(nn.Conv2d):
@@ -16,6 +17,45 @@ class DepthwiseConv2d(nn.Conv2d):
 
     def forward(self, x: Tensor) -> Tensor:
         return depthwise_conv2d(x, self.weight, self.bias, self.method)
+
+
+class Conv3x3(nn.Conv2d):
+    """A dense, stride-1, same-size 3x3 `nn.Conv2d` on `mmext.ops.conv3x3`."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return conv3x3(x, self.weight, self.bias)
+
+
+class Linear(nn.Linear):
+    """An `nn.Linear` on `pointwise`."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not x.is_cpu or torch.compiler.is_compiling() or x.numel() == 0:
+            return super().forward(x)
+        rows = pointwise(x.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2), self.weight, self.bias)
+        return rows.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1).contiguous()
+
+
+class AdaptiveAvgPool2d(nn.AdaptiveAvgPool2d):
+    """Also trains in torch's deterministic mode, which rejects the usual backward pass on a GPU."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training and torch.are_deterministic_algorithms_enabled() and isinstance(self.output_size, int):
+            return pooled_by_matrices(x, self.output_size)
+        return super().forward(x)
+
+
+def adopt_layers(model: nn.Module) -> None:
+    """Turn torch's plain layers anywhere in `model` into the subclasses above. Parameters and keys stay."""
+    for module in model.modules():
+        if type(module) is nn.Conv2d:
+            shape = module.kernel_size, module.stride, module.padding, module.dilation, module.groups
+            if shape == ((3, 3), (1, 1), (1, 1), (1, 1), 1) and module.padding_mode == "zeros":
+                module.__class__ = Conv3x3
+        elif type(module) is nn.Linear:
+            module.__class__ = Linear
+        elif type(module) is nn.AdaptiveAvgPool2d:
+            module.__class__ = AdaptiveAvgPool2d
 
 
 class ChannelNorm(nn.LayerNorm):

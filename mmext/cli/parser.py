@@ -32,6 +32,7 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="N",
         help="images a process takes at once; batch norm sees fewer",
     )
+    train.add_argument("--compile", action="store_true", help="torch.compile the backbone and the dense heads")
     train.add_argument(
         "--resume",
         nargs="?",

@@ -117,13 +117,13 @@ def use_crops(cfg: Any, scale: tuple[int, int], crop: int | tuple[int, int], str
         stride: Test by sliding the crop in such steps. Default: test on whole images.
     """
     size = (crop, crop) if isinstance(crop, int) else crop
-    load_mask, pack = {"type": "mmext.LoadMask"}, {"type": "PackSegInputs"}
+    load_mask, pack = {"type": "mmext.LoadMask"}, {"type": "mmext.PackSegInputs"}
     train = [
         load_mask,
         {"type": "RandomResize", "scale": scale, "ratio_range": (0.5, 2.0), "keep_ratio": True},
-        {"type": "RandomCrop", "crop_size": size, "cat_max_ratio": 0.75},
+        {"type": "mmext.RandomCrop", "crop_size": size, "cat_max_ratio": 0.75},
         {"type": "RandomFlip", "prob": 0.5},
-        {"type": "PhotoMetricDistortion"},
+        {"type": "mmext.PhotoMetricDistortion"},
         pack,
     ]
     _use_pipelines(cfg, train, [_resize(scale), load_mask, pack])
@@ -165,9 +165,9 @@ def use_scales(cfg: Any, short_sides: Sequence[int], test: tuple[int, int] = (13
             "type": "RandomChoice",
             "transforms": [[resize], [choice((400, 500, 600), 1333), cut, resize]],
         }
-    labels = {"type": "LoadAnnotations", "with_bbox": True, "with_mask": _has_mask_head(cfg)}
-    train = [labels, {"type": "RandomFlip", "prob": 0.5}, resize, {"type": "PackDetInputs"}]
-    _use_pipelines(cfg, train, [_resize(test), {"type": "PackDetInputs"}])
+    labels = {"type": "mmext.LoadObjects", "with_bbox": True, "with_mask": _has_mask_head(cfg)}
+    train = [labels, {"type": "RandomFlip", "prob": 0.5}, resize, {"type": "mmext.PackDetInputs"}]
+    _use_pipelines(cfg, train, [_resize(test), {"type": "mmext.PackDetInputs"}])
 
 
 def _resize(scale: Sequence[int]) -> dict[str, Any]:

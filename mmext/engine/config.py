@@ -72,6 +72,8 @@ def configure_training(cfg: Config, flags: Flags, processes: int = 1) -> None:
     if flags.amp:
         bfloat16 = half_precision() == "bfloat16"
         cfg.optim_wrapper.type = "mmext.BFloat16OptimWrapper" if bfloat16 else "AmpOptimWrapper"
+    if flags.compile:
+        cfg.default_hooks.compile = {"type": "mmext.CompileHook"}
     apply_overrides(cfg, flags.cfg_options)
     for name in ("facts", "global_batch"):
         if not cfg.default_hooks.get(name):

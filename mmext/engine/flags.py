@@ -17,6 +17,7 @@ class Flags:
     seed: int | None = None
     deterministic: bool = False
     amp: bool = False
+    compile: bool = False
     resume: bool | str = False  # True for the newest checkpoint, or the file to resume from
     launcher: str = "none"
     tta: bool = False

@@ -213,10 +213,14 @@ class EvaluationLoop(BaseLoop):
         trained = model.backbone
         if isinstance(trained, Backbone):
             model.backbone = trained.for_inference()
+        only_ours = all(isinstance(metric, SavedPredictionsMetric) for metric in self.evaluator.metrics)
+        model.keeps_logits = bool(self.tta_model) or not only_ours
         try:
-            yield MODELS.build({**self.tta_model, "module": model}) if self.tta_model else model
+            # Compiled parts would compile again for each size of image.
+            with torch.compiler.set_stance("force_eager"):
+                yield MODELS.build({**self.tta_model, "module": model}) if self.tta_model else model
         finally:
-            model.backbone = trained
+            model.backbone, model.keeps_logits = trained, True
 
 
 @LOOPS.register_module()

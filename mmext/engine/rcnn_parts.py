@@ -12,7 +12,7 @@ def box_coder(stds: Sequence[float]) -> Part:
 
 def roi_extractor(size: int, strides: Sequence[int] = (4, 8, 16, 32), **more: Any) -> Part:
     layer = {"type": "RoIAlign", "output_size": size, "sampling_ratio": 0}
-    return {"type": "SingleRoIExtractor", "roi_layer": layer, "featmap_strides": list(strides), **more}
+    return {"type": "mmext.SingleRoIExtractor", "roi_layer": layer, "featmap_strides": list(strides), **more}
 
 
 def matching(positive: float, negative: float, low_quality: bool) -> Part:

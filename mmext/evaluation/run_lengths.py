@@ -9,5 +9,6 @@ from torch import Tensor
 
 def encode_masks(masks: Tensor) -> list[dict[str, Any]]:
     """Encode (N, H, W) boolean `masks` as a results file holds them."""
-    encoded = [rle.encode(mask.T.contiguous().cpu().numpy().view(np.uint8).T) for mask in masks]
+    by_columns = masks.mT.contiguous().cpu().numpy().view(np.uint8)  # no copy of masks that we pasted
+    encoded = rle.encode(by_columns.T) if len(masks) else []
     return [{"size": one["size"], "counts": one["counts"].decode()} for one in encoded]

@@ -3,6 +3,7 @@
 from mmext.heads.c4 import C4Head
 from mmext.heads.detectors import SingleStageDetector, TwoStageDetector
 from mmext.heads.preprocessors import DetPreprocessor, SegPreprocessor
+from mmext.heads.regions import FCNMaskHead, RPNHead, SingleRoIExtractor
 from mmext.heads.segmentation import FCNHead, UPerHead
 from mmext.heads.segmentor import Segmentor
 
@@ -10,8 +11,11 @@ __all__ = [
     "C4Head",
     "DetPreprocessor",
     "FCNHead",
+    "FCNMaskHead",
+    "RPNHead",
     "SegPreprocessor",
     "Segmentor",
+    "SingleRoIExtractor",
     "SingleStageDetector",
     "TwoStageDetector",
     "UPerHead",

@@ -11,6 +11,7 @@ from mmengine.registry import MODELS
 from timm.layers import convert_sync_batchnorm
 
 from mmext.backbones import Backbone
+from mmext.backbones.layers import adopt_layers
 from mmext.errors import UserError
 from mmext.heads.preprocessors import BackboneInput
 
@@ -30,6 +31,7 @@ class FitsBackbone(BaseModule):
                 self.fit_heads(built, parts)
         super().__init__(backbone={"type": lambda: built}, **parts)
         self._adopt_input_spec()
+        adopt_layers(self)
         if get_world_size() > 1 and torch.cuda.is_available():
             convert_sync_batchnorm(self)  # timm's version keeps the activations fused into its norms
 

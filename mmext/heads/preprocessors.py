@@ -37,7 +37,7 @@ class BackboneInput(BaseDataPreprocessor):
         **padding: Any,
     ) -> None:
         super().__init__(**padding)
-        self.reverse_channels = bgr_to_rgb
+        self.reverse_channels, self._non_blocking = bgr_to_rgb, torch.cuda.is_available()
         self.stated: dict[str, Any] = {k: tuple(v) for k, v in {"mean": mean, "std": std}.items() if v}
         if high_pass != "auto":
             self.stated["high_pass"] = dict(high_pass) if high_pass else None
@@ -78,7 +78,12 @@ def _record_spec(module: Any, _state: Any, _prefix: str, metadata: dict[str, Any
 
 @MODELS.register_module()
 class SegPreprocessor(BackboneInput, SegDataPreProcessor):
-    pass
+    def forward(self, data: dict[str, Any], training: bool = False) -> dict[str, Any]:
+        if training and self.device.type == "cuda":  # the loader pins only the tensors that it can see
+            for sample in data["data_samples"]:
+                if sample.gt_sem_seg.data.is_cpu:
+                    sample.gt_sem_seg.data = sample.gt_sem_seg.data.pin_memory()
+        return super().forward(data, training)
 
 
 @MODELS.register_module()

@@ -9,6 +9,7 @@ from mmseg.models.decode_heads.decode_head import BaseDecodeHead
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mmext.backbones.layers import Conv3x3
 from mmext.compat.precision import widened
 from mmext.ops import conv3x3_of_upsampled, upsampled_cross_entropy
 from mmext.registry import MODELS
@@ -47,7 +48,7 @@ class UPerHead(StripwiseLoss, stock.UPerHead):
 
     def _forward_feature(self, inputs: Sequence[Tensor]) -> Tensor:
         fusion = self.fpn_bottleneck
-        if type(fusion.conv) is not nn.Conv2d:
+        if type(fusion.conv) not in (nn.Conv2d, Conv3x3):
             return super()._forward_feature(inputs)
         maps = self._transform_inputs(inputs)
         above = self.psp_forward(maps).contiguous(memory_format=torch.channels_last)

@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from mmext.compat.tf32 import resample
 from mmext.ops.interpolation import interpolation_matrix
+from mmext.ops.winograd import conv3x3
 
 
 def conv3x3_of_upsampled(
@@ -18,7 +20,7 @@ def conv3x3_of_upsampled(
     it is small, and two thin matrix products then resize, shift and add the taps.
     """
     fine_weight, *coarse_weights = weight.split([m.shape[1] for m in maps], dim=1)
-    out = F.conv2d(maps[0], fine_weight, bias, padding=1)
+    out = conv3x3(maps[0], fine_weight, bias)
     n, channels, height, width = out.shape
     widened: list[Tensor] = []
     row_matrices: list[Tensor] = []
@@ -30,14 +32,12 @@ def conv3x3_of_upsampled(
         for kernel_row in kernel.permute(2, 3, 0, 1).flatten(1, 2):
             mixed = F.conv2d(coarse, kernel_row[..., None, None])
             mixed = mixed.permute(0, 2, 3, 1).reshape(n * h, 3 * w, channels)
-            widened.append(torch.bmm(columns.expand(n * h, -1, -1), mixed).view(n, h, width * channels))
+            widened.append(resample(columns, mixed).view(n, h, width * channels))
         row_matrices.extend(_shifted_matrices(h, height, align_corners, out))
     if not widened:
         return out
-    rows = torch.cat(row_matrices, dim=1).expand(n, -1, -1)
-    fine = out.permute(0, 2, 3, 1).reshape(n, height, width * channels)
-    total = torch.baddbmm(fine, rows, torch.cat(widened, dim=1))
-    return total.view(n, height, width, channels).permute(0, 3, 1, 2)
+    resized = resample(torch.cat(row_matrices, dim=1), torch.cat(widened, dim=1))
+    return out.add_(resized.view(n, height, width, channels).permute(0, 3, 1, 2))
 
 
 def _shifted_matrices(source: int, target: int, align_corners: bool, like: Tensor) -> Tensor:

@@ -7,11 +7,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from mmext.compat.precision import widened
-from mmext.ops.interpolation import interpolation_matrix
-
-# Full-size logits held at once: on a CPU, few enough to stay in cache.
-_STRIP_VALUES = {"cpu": 2**20}
-_DEFAULT_STRIP_VALUES = 2**26
+from mmext.ops.interpolation import interpolation_matrix, strip_rows
 
 
 def upsampled_cross_entropy(
@@ -36,7 +32,7 @@ class _StripwiseLoss(torch.autograd.Function):
         height, width = labels.shape[1:]
         rows = interpolation_matrix(h, height, align_corners, logits).contiguous()
         columns = interpolation_matrix(w, width, align_corners, logits)
-        step = max(1, _STRIP_VALUES.get(logits.device.type, _DEFAULT_STRIP_VALUES) // (classes * width))
+        step = strip_rows(logits, classes * width)
         labelled = (labels != ignore_index).unsqueeze(2)
         targets = labels.unsqueeze(2) * labelled
         weights = labelled.to(logits.dtype)

@@ -63,7 +63,7 @@ def test_boxes_stay_float32_under_autocast(data):
     with DefaultScope.overwrite_default_scope("mmdet"):
         model = MODELS.build(read_config(str(narrow_config("mask_rcnn_cvt13_coco", data))).model).eval()
     seen = []
-    model.roi_head.bbox_roi_extractor.roi_layers[0].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[1]))
+    model.roi_head.bbox_roi_extractor.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[1]))
     sample = DetDataSample(metainfo=dict(img_shape=(64, 96), ori_shape=(64, 96), scale_factor=(1.0, 1.0)))
     with torch.no_grad(), torch.autocast("cpu"):
         (found,) = model.test_step({"inputs": [torch.rand(3, 64, 96) * 255], "data_samples": [sample]})

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
-from mmext.ops import conv3x3_of_upsampled, upsampled_cross_entropy, upsampled_loss
+from mmext.ops import conv3x3_of_upsampled, interpolation, upsampled_cross_entropy
 
 sizes = st.tuples(st.integers(1, 23), st.integers(1, 23))
 
@@ -34,7 +34,7 @@ def test_loss_equals_resize_then_cross_entropy(source, target, align_corners, st
     labels[labels == 5] = 255
     full = resized(logits, target, align_corners)
     expected = F.cross_entropy(full, labels, ignore_index=255, reduction="sum")
-    with mock.patch.dict(upsampled_loss._STRIP_VALUES, cpu=strip_values):
+    with mock.patch.dict(interpolation._STRIP_VALUES, cpu=strip_values):
         actual, correct = upsampled_cross_entropy(logits, labels, 255, align_corners)
     torch.testing.assert_close(actual, expected)
     assert correct == (full.argmax(1) == labels).sum()

@@ -2,6 +2,7 @@
 
 from mmext.engine.hooks.batch import GlobalBatchHook
 from mmext.engine.hooks.checkpoint import CheckpointHook
+from mmext.engine.hooks.compile import CompileHook
 from mmext.engine.hooks.facts import FactsHook
 from mmext.engine.hooks.finite import FiniteHook
 from mmext.engine.hooks.memory import MemoryHook
@@ -12,6 +13,7 @@ from mmext.engine.hooks.unreadable import UnreadableImagesHook
 
 __all__ = [
     "CheckpointHook",
+    "CompileHook",
     "FactsHook",
     "FiniteHook",
     "GlobalBatchHook",

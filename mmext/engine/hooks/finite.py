@@ -32,19 +32,22 @@ class FiniteHook(Hook):
         runner.optim_wrapper.optimizer.register_step_pre_hook(self._judge)
 
     def before_train_iter(self, runner: Any, batch_idx: int, data_batch: Any = None) -> None:
-        self.finite = False  # a loss scaler may skip the optimiser altogether
+        self.not_finite: Any = True  # a loss scaler may skip the optimiser altogether
         if self.statistics:
             torch._foreach_copy_(self.backup, self.statistics)
 
     def _judge(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         grads = [p.grad for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
-        self.finite = bool(torch.nn.utils.get_total_norm(grads).isfinite())
-        if not self.finite:
+        self.not_finite = ~torch.nn.utils.get_total_norm(grads).isfinite()
+        if optimizer.defaults.get("fused"):  # its kernel reads this flag, so the host need not wait for the device
+            optimizer.found_inf = self.not_finite.float()  # type: ignore[attr-defined]
+        elif self.not_finite:
             optimizer.zero_grad()  # optimisers pass over parameters without a gradient
 
     def after_train_iter(self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
-        self.streak = 0 if self.finite else self.streak + 1
-        if self.finite:
+        # mmengine has just read the losses for its log, so the device is idle already.
+        self.streak = self.streak + 1 if self.not_finite else 0
+        if not self.streak:
             return
         if self.statistics:
             torch._foreach_copy_(self.statistics, self.backup)
