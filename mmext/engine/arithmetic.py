@@ -17,9 +17,10 @@ from mmext.engine.definition import strip_fast_paths
 # The papers quote their counts at these sizes for these test scales: COCO's and Cityscapes'.
 _QUOTED_AT = {(1333, 800): (1280, 800), (2049, 1025): (2048, 1024)}
 _USUAL_SCALE = {"segmentation": (2048, 512), "detection": (1333, 800)}
-# torch's counter passes over the fused attention that CPUs run.
-_CPU_ATTENTION = {
-    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: lambda q, k, v, *_, **__: sdpa_flop_count(q, k, v)
+# torch's counter would pass over the attention that CPUs run, and our operator where a user's backbone calls it.
+_MORE_FORMULAS = {
+    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: lambda q, k, v, *_, **__: sdpa_flop_count(q, k, v),
+    torch.ops.mmext.depthwise_conv2d: lambda x, weight, *_, **__: 2 * x.numel() * weight[2:].numel(),
 }
 
 
@@ -55,7 +56,7 @@ def _count(cfg: Config, size: list[int], device: str) -> dict[str, Any]:
     with torch.device(device):
         model = MODELS.build(cfg.model).to(device).eval()
         strip_fast_paths(model)
-        with FlopCounterMode(display=False, custom_mapping=_CPU_ATTENTION) as counter:
+        with FlopCounterMode(display=False, custom_mapping=_MORE_FORMULAS) as counter:
             maps = model.backbone(torch.zeros(1, 3, size[1], size[0]))
             backbone = counter.get_total_flops() // 2
             if (regions := _run_heads(model, maps)) is None:

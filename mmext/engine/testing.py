@@ -12,7 +12,7 @@ from mmengine.dist import is_main_process
 from mmengine.registry import DATASETS, METRICS
 
 from mmext.backbones import Backbone
-from mmext.checkpoints import read_checkpoint
+from mmext.checkpoints import Checkpoint, read_checkpoint
 from mmext.engine import work_dir
 from mmext.engine.config import configure_testing, read_config
 from mmext.engine.flags import Flags
@@ -29,16 +29,10 @@ from mmext.registry import MODELS
 def evaluate(flags: Flags, source: str) -> Path | None:
     """Return the path of the record; None on all processes but the first."""
     with process_group(flags.launcher), ExitStack() as held:
-        cfg = read_config(flags.config)
-        checkpoint = read_checkpoint(source)
+        cfg, checkpoint = read_trained(flags, source)
         facts, identity = checkpoint.facts, {"path": source, "sha256": checkpoint.sha256}
         name = checkpoint.path.stem
         del checkpoint  # with its optimiser state it is three times the model
-        if facts and not flags.backbone:
-            restore_backbone(cfg, facts, source)
-        configure_testing(cfg, flags)
-        if not cfg.get("test_cfg"):
-            raise UserError(f"{flags.config} has no test split.")
         evaluation_id = _evaluation_id(cfg, identity["sha256"])
 
         def claim() -> str:
@@ -48,7 +42,7 @@ def evaluate(flags: Flags, source: str) -> Path | None:
 
         cfg.work_dir = decided_by_first(claim)
         runner = Runner.from_cfg(cfg)
-        _require_same_classes(facts, runner.test_loop.dataloader.dataset, source)
+        require_same_classes(facts, runner.test_loop.dataloader.dataset, source)
         runner.start_from(source, resume=False)
         runner.load_or_resume()
         started = time.perf_counter()
@@ -65,6 +59,17 @@ def evaluate(flags: Flags, source: str) -> Path | None:
         return write_record(record | {"checkpoint": identity, "evaluation_id": evaluation_id}, cfg.work_dir)
 
 
+def read_trained(flags: Flags, source: str) -> tuple[Config, Checkpoint]:
+    """Return the config under which the checkpoint at `source` is tested, and the checkpoint."""
+    cfg, checkpoint = read_config(flags.config), read_checkpoint(source)
+    if checkpoint.facts and not flags.backbone:
+        restore_backbone(cfg, checkpoint.facts, source)
+    configure_testing(cfg, flags)
+    if not cfg.get("test_cfg"):
+        raise UserError(f"{flags.config} has no test split.")
+    return cfg, checkpoint
+
+
 def restore_backbone(cfg: Config, facts: dict[str, Any], source: str) -> None:
     """Use the backbone that the checkpoint was trained with."""
     stored = facts["backbone_config"]
@@ -78,7 +83,7 @@ def restore_backbone(cfg: Config, facts: dict[str, Any], source: str) -> None:
     cfg.backbone = facts["backbone"]
 
 
-def _require_same_classes(facts: dict[str, Any], dataset: Any, source: str) -> None:
+def require_same_classes(facts: dict[str, Any], dataset: Any, source: str) -> None:
     trained, scored = list(facts.get("classes") or ()), list(dataset.metainfo.get("classes") or ())
     if trained != scored and sorted(trained) == sorted(scored):
         raise UserError(f"{source} was trained with the classes in another order: {trained}. List them so.")
