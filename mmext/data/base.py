@@ -1,8 +1,9 @@
 """What every data set shares: a name, a split, classes, and clear words when files are absent."""
 
-import os
+import gc
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,11 @@ import numpy as np
 from mmengine.dataset import BaseDataset
 from mmengine.logging import print_log
 
+from mmext.data.folders import IMAGE_SUFFIXES, repeated, walk_files
 from mmext.errors import UserError, some
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
+__all__ = ["IMAGE_SUFFIXES", "Split", "collector_paused", "refuse_if_any", "walk_files"]
+_PROBLEMS_IN_A_REFUSAL = 5
 
 
 class Split(BaseDataset):
@@ -42,15 +45,20 @@ class Split(BaseDataset):
         needs_images: bool = True,
         **options: Any,
     ) -> None:
-        self.root, self.split, self.name = Path(data_root).expanduser(), split, name or self.NAME
+        self.root, self.split, self.name = Path(data_root).expanduser(), str(split), name or self.NAME
         self.labelled = split not in self.WITHHELD if labelled is None else labelled
         self.generated, self.needs_images = generated, needs_images
         self.dropped: Counter[str] = Counter()  # what training passes over on purpose, by reason
+        self.problems: list[str] = []  # a reader notes each and reads on, so that one pass finds them all
+        self._refuses = True
         lazy = options.pop("lazy_init", False)
         super().__init__(data_root=str(data_root), lazy_init=True, **options)
-        self.classes = tuple(self._metainfo.get("classes", ()))
-        if repeated := [name for name, count in Counter(self.classes).items() if count > 1]:
-            raise UserError(f"metainfo.classes of {self.name} repeats {some(repeated)}. Name each class once.")
+        classes = self._metainfo.get("classes", ())
+        if isinstance(classes, str) or not all(isinstance(name, str) for name in classes):
+            raise UserError(f"metainfo.classes of {self.name} is {classes!r}. Give a list of names in quotes.")
+        self.classes = tuple(classes)
+        if twice := repeated(self.classes):
+            raise UserError(f"metainfo.classes of {self.name} repeats {some(twice)}. Name each class once.")
         if len(self._metainfo.get("palette", ())) != len(self.classes):
             colours = np.random.default_rng(0).integers(32, 256, (len(self.classes), 3))
             self._metainfo["palette"] = [tuple(colour) for colour in colours.tolist()]
@@ -62,7 +70,7 @@ class Split(BaseDataset):
         raise NotImplementedError
 
     def read_records(self) -> list[dict[str, Any]]:
-        """One record an image, with at least `img_path`."""
+        """One record an image, with at least `img_path`. What is wrong with single files goes in `problems`."""
         raise NotImplementedError
 
     def load_data_list(self) -> list[dict[str, Any]]:
@@ -74,6 +82,8 @@ class Split(BaseDataset):
                 f"that holds:{tree}\n{self.WHERE_TO_GET}".rstrip()
             )
         records = self.read_records()
+        if self._refuses or not records:
+            refuse_if_any(self.problems)
         if not records:
             raise UserError(f"{self.name}: split {self.split} under {self.root} is empty. Check --data-root.")
         return records
@@ -81,43 +91,34 @@ class Split(BaseDataset):
     def full_init(self) -> None:
         if self._fully_initialized:
             return
-        super().full_init()
+        with collector_paused():
+            super().full_init()
         for reason, count in self.dropped.items():
             print_log(f"{self.name} {self.split}: dropped {count} {reason}", "current")
+
+    def read_past_problems(self) -> None:
+        """For checking only: initialise a lazy split with its sound records, and leave the rest in `problems`."""
+        self._refuses = False
+        self.full_init()
 
     def records(self) -> Iterator[dict[str, Any]]:
         return map(self.get_data_info, range(len(self)))
 
-    def require_images(self, paths: Iterable[str], listed_in: Path) -> None:
-        if self.needs_images and (missing := [path for path in paths if not os.path.isfile(path)]):
-            raise UserError(f"{listed_in} names files that do not exist: {some(missing)}. Restore them.")
+
+def refuse_if_any(problems: Sequence[str]) -> None:
+    if problems:
+        rest = len(problems) - _PROBLEMS_IN_A_REFUSAL
+        more = [f"There are {rest} more problems. `mmext check` lists them all."] * (rest > 0)
+        raise UserError("\n".join([*problems[:_PROBLEMS_IN_A_REFUSAL], *more]))
 
 
-def walk_files(folder: Path, suffixes: tuple[str, ...]) -> Iterator[tuple[str, str]]:
-    """Yield files at any depth: the relative path less the suffix, and the path. Hidden litter is passed over."""
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith(".") and name != "__MACOSX"]
-        prefix = os.path.relpath(parent, folder).removeprefix(".")
-        for name in names:
-            suffix = next((suffix for suffix in suffixes if name.lower().endswith(suffix.lower())), None)
-            if suffix and not name.startswith("."):
-                yield os.path.join(prefix, name[: -len(suffix)]), os.path.join(parent, name)
-
-
-def files_under(folder: Path, suffixes: tuple[str, ...]) -> dict[str, str]:
-    found: dict[str, str] = {}
-    for name, path in sorted(walk_files(folder, suffixes)):
-        if found.setdefault(name, path) != path:
-            raise UserError(f"{found[name]} and {path} share a name. Remove or rename one.")
-    return found
-
-
-def read_list(path: Path) -> list[str]:
-    """Read image names, one a line."""
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Labels are millions of small containers with no cycle, which Python would search again and again."""
+    was_on = gc.isenabled()
+    gc.disable()
     try:
-        names = [line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise UserError(f"{path} repeats {some(repeated)}. List each image once.")
-    return names
+        yield
+    finally:
+        if was_on:
+            gc.enable()

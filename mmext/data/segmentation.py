@@ -7,8 +7,10 @@ from typing import Any
 from cityscapesscripts.helpers.labels import labels as cityscapes_labels
 from mmseg import datasets as stock
 
-from mmext.data.base import IMAGE_SUFFIXES, Split, files_under, read_list
-from mmext.data.masks import MOST_CLASSES, MaskCoding
+from mmext.data.base import Split
+from mmext.data.folders import IMAGE_SUFFIXES, files_under, read_list
+from mmext.data.limits import MOST_CLASSES
+from mmext.data.masks import MaskCoding
 from mmext.errors import UserError, some
 from mmext.registry import DATASETS
 
@@ -50,25 +52,31 @@ class MaskFolders(Split):
         image_suffix = image_suffix or default("image_suffix")
         self.image_suffixes = (image_suffix,) if image_suffix else IMAGE_SUFFIXES
         self.mask_suffix = mask_suffix or default("mask_suffix", ".png")
-        self.coding = self._coding(
-            class_values or default("class_values", range(len(self.classes))),
-            default("ignore_values", ()) if ignore_values is None else ignore_values,
-        )
+        values = class_values or default("class_values", range(len(self.classes)))
+        if ignore_values is None:
+            ignore_values = [value for value in default("ignore_values", ()) if value not in values]
+        self.coding = self._coding(values, [ignore_values] if isinstance(ignore_values, int) else ignore_values)
         if not lazy_init:
             self.full_init()
 
     def _coding(self, values: Sequence[int], ignored: Sequence[int]) -> MaskCoding:
-        if not 0 < len(self.classes) == len(set(values)) <= MOST_CLASSES:
+        if not 0 < len(self.classes) == len(set(values)) == len(values) <= MOST_CLASSES:
             raise UserError(
                 f"{self.name} has {len(self.classes)} names in metainfo.classes and {len(set(values))} "
                 f"class_values. Give one value for each of 1 to {MOST_CLASSES} classes."
             )
-        ignored = [value for value in dict.fromkeys([*ignored, 255]) if value not in values]
+        if strange := [value for value in (*values, *ignored) if value not in range(256)]:
+            raise UserError(f"{self.name} has {some(strange)} in class_values or ignore_values. Use 0 to 255.")
+        if both := [value for value in ignored if value in values]:
+            raise UserError(
+                f"{self.name} has {some(both)} in ignore_values, but its classes are numbered {some(values)}. "
+                "Set class_values to each class's value in the masks."
+            )
         palette = [tuple(colour) for colour in self._metainfo["palette"]]
         uses = Counter(palette)
         colours = {colour: value for colour, value in zip(palette, values, strict=True) if uses[colour] == 1}
-        if self.UNLABELLED_COLOUR:
-            colours[self.UNLABELLED_COLOUR] = ignored[0]
+        if self.UNLABELLED_COLOUR and 255 not in values:
+            colours.setdefault(self.UNLABELLED_COLOUR, ignored[0] if ignored else 255)
         return MaskCoding(values, ignored, colours)
 
     def expected_paths(self) -> list[str]:
@@ -81,12 +89,19 @@ class MaskFolders(Split):
         masks = files_under(self.root / self.masks, (self.mask_suffix,)) if self.labelled else {}
         if not (self.needs_images or images):
             images = {name: f"{self.root / self.images / name}{self.image_suffixes[0]}" for name in masks}
-        names = read_list(self.root / self.image_list) if self.image_list else sorted(images | masks)
-        for kind, folder, found in (("image", self.images, images), ("mask", self.masks, masks)):
-            missing = [name for name in names if name not in found]
-            if missing and (self.labelled or kind == "image"):
-                raise UserError(f"{self.root / folder} has no {kind} for {some(missing)}. Restore the files.")
-        return [{"img_path": images[n]} | ({"seg_map_path": masks[n]} if masks else {}) for n in names]
+        names = read_list(self.root / self.image_list, images) if self.image_list else sorted(images | masks)
+        records = []
+        for name in names:
+            if name not in images:
+                self.problems.append(f"{self.root / self.images} has no image for {name}. Restore it.")
+            elif self.labelled and name not in masks:
+                self.problems.append(
+                    f"{self.root / self.masks} has no mask for {name}. Restore {name}{self.mask_suffix}, or set "
+                    "the data set's mask_suffix to what follows the image's name."
+                )
+            else:
+                records.append({"img_path": images[name]} | ({"seg_map_path": masks[name]} if masks else {}))
+        return records
 
     def get_data_info(self, idx: int) -> dict[str, Any]:
         # The last two let mmseg's own LoadAnnotations apply the same mapping.

@@ -1,6 +1,6 @@
 """Detection data in PASCAL VOC's layout."""
 
-import math
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,9 +8,10 @@ from xml.etree import ElementTree
 
 from mmdet.datasets import VOCDataset
 
-from mmext.data.base import IMAGE_SUFFIXES, files_under, read_list
+from mmext.data.coco_values import flag, number
 from mmext.data.detection import DetectionSplit
-from mmext.data.images import opened
+from mmext.data.folders import IMAGE_SUFFIXES, files_under, read_list, repeated
+from mmext.data.limits import DEEPEST_XML, MOST_XML_BYTES
 from mmext.errors import UserError, some
 from mmext.registry import DATASETS
 
@@ -44,61 +45,96 @@ class VocFolders(DetectionSplit):
         return [str(p) for home, names in self._parts() for p in (*(home / f for f in folders), names)]
 
     def read_records(self) -> list[dict[str, Any]]:
-        records = []
-        for home, listing in self._parts():
-            names, folder = read_list(self.root / listing), self.root / home / "JPEGImages"
-            images = files_under(folder, IMAGE_SUFFIXES)
-            if self.needs_images and (missing := [name for name in names if name not in images]):
-                raise UserError(f"{folder} has no image for {some(missing)}. Restore the files.")
-            for name in names:
-                record: dict[str, Any] = {"img_id": name, "img_path": images.get(name, ""), "instances": []}
-                if self.labelled:
-                    record |= self._read_labels(self.root / home / "Annotations" / f"{name}.xml")
-                if self.needs_images and not (record.get("width") and record.get("height")):
-                    with opened(images[name]) as image:
-                        record["width"], record["height"] = image.size
-                records.append(record)
+        records = [record for home, listing in self._parts() for record in self._read_part(home, listing)]
+        self.note_misspelt_classes({one["bbox_label"] for record in records for one in record["instances"]})
+        if self.test_mode and (twice := repeated(record["img_id"] for record in records)):
+            self.problems.append(
+                f"The lists of {self.split} share the name {some(twice)}, and the devkit's files know an image "
+                "by its name alone. Score each list on its own."
+            )
         return records
 
-    def _read_labels(self, path: Path) -> dict[str, Any]:
+    def _read_part(self, home: Path, listing: Path) -> list[dict[str, Any]]:
+        image_folder, label_folder = (self.root / home / name for name in ("JPEGImages", "Annotations"))
+        images, labels = files_under(image_folder, IMAGE_SUFFIXES), files_under(label_folder, (".xml",))
+        records = []
+        for name in read_list(self.root / listing, images or labels):
+            record: dict[str, Any] = {"img_id": name, "img_path": images.get(name, ""), "instances": []}
+            try:
+                if self.needs_images and name not in images:
+                    raise UserError(f"{image_folder} has no image for {name}, which {listing} names. Restore it.")
+                if self.labelled and name not in labels:
+                    raise UserError(f"{label_folder} has no {name}.xml, which {listing} names. Restore it.")
+                if self.labelled:
+                    record |= self._read_labels(labels[name])
+                self.fill_in_size(record)
+                records.append(record)
+            except UserError as error:
+                self.problems.append(str(error))
+        return records
+
+    def _read_labels(self, path: str) -> dict[str, Any]:
         try:
-            root = ElementTree.parse(path).getroot()
-            labels: dict[str, Any] = {side: int(_number(root, f"size/{side}", 0)) for side in ("width", "height")}
-            labels["instances"] = []
-            for element in root.findall("object"):  # direct children only: a <part> has a name and box too
-                label = self.label_of(element.findtext("name", ""), path)
-                if label is None:
-                    self.dropped["objects of other classes"] += 1
-                    continue
-                corners = [_number(element, f"bndbox/{name}") for name in ("xmin", "ymin", "xmax", "ymax")]
-                if corners[0] > corners[2] or corners[1] > corners[3]:
-                    raise ValueError(f"the box {corners} ends before it starts")
-                labels["instances"].append(
-                    {
-                        "bbox": [value + shift for value, shift in zip(corners, TO_EDGES, strict=True)],
-                        "bbox_label": label,
-                        "ignore_flag": int(bool(_number(element, "difficult", 0) and self.ignores_difficult)),
-                    }
-                )
-        except (OSError, ElementTree.ParseError, ValueError) as error:
-            raise UserError(f"Cannot read {path} as VOC labels: {error}. Correct the file.") from error
-        return labels
+            root = _parsed(path)
+            size = root.find("size")
+            labels: dict[str, Any] = {
+                side: int(number(_text(size, side) or 0, f"<size/{side}>")) for side in ("width", "height")
+            }
+            instances = (self._instance(element, path) for element in root.iter("object"))
+            return labels | {"instances": [instance for instance in instances if instance]}
+        except (OSError, ElementTree.ParseError, ValueError, LookupError) as error:
+            unreadable = "invalid token" in str(error) or "encoding" in str(error)
+            cure = "Save it as UTF-8, with & written as &amp;." if unreadable else "Correct the file."
+            raise UserError(f"Cannot read {path} as VOC labels: {error}. {cure}") from error
+
+    def _instance(self, element: ElementTree.Element, path: str) -> dict[str, Any] | None:
+        """Read direct children only: a <part> has a name and a box too."""
+        if not len(element):  # some tools write <object/> for an image without any
+            return None
+        label, boxes = self.label_of(_text(element, "name") or "", path), element.findall("bndbox")
+        if label is None:
+            self.drop_stranger()
+            return None
+        if len(boxes) != 1:
+            raise ValueError(f"an <object> has {len(boxes)} <bndbox>, not 1")
+        corners = [number(_text(boxes[0], name), f"<bndbox/{name}>") for name in ("xmin", "ymin", "xmax", "ymax")]
+        if corners[0] > corners[2] or corners[1] > corners[3]:
+            raise ValueError(f"the box {corners} ends before it starts")
+        difficult = _text(element, "difficult")
+        difficult = None if difficult == "Unspecified" else difficult  # VOC's word for an empty field
+        return {
+            "bbox": [value + shift for value, shift in zip(corners, TO_EDGES, strict=True)],
+            "bbox_label": label,
+            "ignore_flag": int(bool(flag(difficult, "<difficult>") and self.ignores_difficult)),
+        }
 
     def is_degenerate(self, box: Sequence[float]) -> bool:
         return min(box[2] - box[0], box[3] - box[1]) <= 1  # a stray click: xmin == xmax or ymin == ymax
 
 
-def _number(parent: ElementTree.Element, path: str, default: float | None = None) -> float:
-    text = parent.findtext(path, "").strip()
-    if not text and default is not None:
-        return default
-    try:
-        value = float({"true": "1", "false": "0"}.get(text.lower(), text))
-    except ValueError:
-        value = math.nan
-    if not math.isfinite(value):
-        raise ValueError(f"<{path}> is {text!r}, not a number")
-    return value
+def _parsed(path: str) -> ElementTree.Element:
+    """Return the file's <annotation>, with every tag in lower case and free of its namespace."""
+    if os.path.getsize(path) > MOST_XML_BYTES:
+        raise ValueError(f"it is past the limit of {MOST_XML_BYTES // 2**20} MiB")
+    data = Path(path).read_bytes()
+    if b"<!ENTITY" in data.replace(b"\0", b""):  # in UTF-16 too
+        raise ValueError("it declares an entity, which could expand without limit")
+    root = ElementTree.fromstring(data.lstrip())
+    level, depth = [root], 0
+    while level:
+        if (depth := depth + 1) > DEEPEST_XML:
+            raise ValueError(f"it is nested past the limit of {DEEPEST_XML} levels")
+        for element in level:
+            element.tag = element.tag.rpartition("}")[2].lower()
+        level = [child for element in level for child in element]
+    if root.tag != "annotation" and root.find(".//object") is None:  # it would pass for an image without objects
+        raise ValueError(f"it starts with <{root.tag}>, not <annotation>")
+    return root
+
+
+def _text(parent: ElementTree.Element | None, tag: str) -> str | None:
+    text = None if parent is None else parent.findtext(tag)
+    return text and text.strip()
 
 
 @DATASETS.register_module()

@@ -77,6 +77,7 @@ def apply_overrides(cfg: Config, overrides: dict[str, Any]) -> None:
         cfg.merge_from_dict(overrides)
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(f"--cfg-options does not fit the config: {error}") from error
+    problems, unknown = [], set()
     for key, path in new:  # judged after the merge, which may have changed a `type`
         accepted, value = _accepted_keys(cfg, path[:-1]), _at(cfg, path)
         if accepted is None or (path[:-1] == ["default_hooks"] and (value is None or "type" in value)):
@@ -85,7 +86,12 @@ def apply_overrides(cfg: Config, overrides: dict[str, Any]) -> None:
         if path[-1] not in accepted | {"type", "_delete_", "_scope_"}:
             close = difflib.get_close_matches(path[-1], accepted, n=1)
             cure = f"Did you mean {close[0]}?" if close else f"It takes {', '.join(sorted(accepted))}."
-            raise UserError(f"--cfg-options {key}: {'.'.join(path[:-1]) or 'a config'} has no {path[-1]}. {cure}")
+            problems.append(f"--cfg-options {key}: {'.'.join(path[:-1]) or 'a config'} has no {path[-1]}. {cure}")
+            unknown.add(tuple(path))
+    for *parents, name in unknown:  # so that `check` can go on with the rest
+        _at(cfg, parents).pop(name)
+    if problems:
+        raise UserError("\n".join(problems))
 
 
 def _at(cfg: Config, path: list[str]) -> Any:

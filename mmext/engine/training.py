@@ -10,6 +10,7 @@ from mmengine.dist import get_world_size, is_main_process
 
 from mmext.checkpoints import read_checkpoint
 from mmext.engine import work_dir
+from mmext.engine.checking import require_sound_data
 from mmext.engine.config import configure_training, read_config
 from mmext.engine.flags import Flags
 from mmext.engine.hooks import CheckpointHook, FactsHook
@@ -31,6 +32,8 @@ def train(flags: Flags) -> Path | None:
             cfg = _resuming(checkpoint, replace(flags, work_dir=cfg.work_dir))
         cfg.resume = False
         runner = Runner.from_cfg(cfg)
+        _ = runner.train_loop, runner.val_loop  # every process loads its data sets now, while one checks the files
+        decided_by_first(lambda: require_sound_data(runner, resumed=bool(checkpoint)))
         if checkpoint:
             runner.start_from(str(checkpoint), resume=True)
         runner.train()

@@ -1,15 +1,27 @@
 """COCO's twelve numbers for boxes and masks, computed by hotcoco."""
 
 import json
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import hotcoco
+import msgspec
 import numpy as np
 
-from mmext.data.coco import CocoJson, box_of, encoded, identifier, read_json
+from mmext.data.base import collector_paused
+from mmext.data.coco import CocoJson
+from mmext.data.coco_values import (
+    ABSENT,
+    Identifier,
+    box_of,
+    encoded,
+    has_area,
+    identifier,
+    number,
+    read_json,
+    segmentation_of,
+)
 from mmext.errors import UserError
 from mmext.evaluation.base import SavedPredictionsMetric, Scores, percent
 from mmext.evaluation.run_lengths import encode_masks
@@ -18,6 +30,14 @@ from mmext.registry import METRICS
 
 SUMMARY = ("AP", "AP50", "AP75", "AP_small", "AP_medium", "AP_large")
 SUMMARY += ("AR1", "AR10", "AR100", "AR_small", "AR_medium", "AR_large")  # type: ignore[assignment]
+
+
+class _Detection(msgspec.Struct):
+    image_id: Any = None
+    category_id: Any = None
+    score: Any = None
+    bbox: Any = None
+    segmentation: msgspec.Raw = ABSENT
 
 
 @METRICS.register_module()
@@ -60,19 +80,18 @@ class CocoMetric(SavedPredictionsMetric):
         with replacing(self.path) as partial:
             partial.write_text(json.dumps([detection for image in results for detection in image]))
 
+    @collector_paused()
     def score(self, path: Path) -> Scores:
-        detections = read_json(path)
-        if not (isinstance(detections, list) and all(isinstance(one, dict) for one in detections)):
-            raise UserError(f"{path} is not a COCO results file, which is a list of detections.")
+        detections = read_json(path, list[_Detection], "a COCO results file, which is a list of detections")
         # pycocotools breaks ties between scores in the order of the image ids.
         by_id = {identifier(record["img_id"]): record for record in self.dataset.records()}
         records = {key: by_id[key] for key in sorted(by_id, key=lambda key: (isinstance(key, str), key))}
-        has_masks = any(one.get("segmentation") for one in detections) if detections else self.masks
-        has_boxes = not (detections and has_masks) or any("bbox" in one for one in detections)
+        has_masks = any(map(_has_mask, detections)) if detections else self.masks
+        has_boxes = not (detections and has_masks) or any(one.bbox for one in detections)
         scores = Scores()
         for name, kind, wanted in (("box", "bbox", has_boxes), ("mask", "segm", has_masks)):
             if wanted:
-                truth = hotcoco.COCO(self._labels(list(records.values()), kind))
+                truth = self._labels(list(records.values()), kind)
                 found = truth.load_res(self._detections(detections, records, kind, path))
                 evaluation: Any = hotcoco.COCOeval(truth, found, kind)
                 evaluation.evaluate()
@@ -84,60 +103,64 @@ class CocoMetric(SavedPredictionsMetric):
                 scores.add_classes(f"{name}_AP", self.dataset.classes, precision.mean((0, 1)))
         return scores
 
-    def _labels(self, records: list[dict[str, Any]], kind: str) -> dict[str, Any]:
+    def _labels(self, records: list[dict[str, Any]], kind: str) -> hotcoco.COCO:
         """Restate the labels with every id counted from 1, whatever the file's own numbering."""
-        images = []
-        annotations: list[dict[str, Any]] = []
-        for number, record in enumerate(records, 1):
-            images.append({"id": number, "file_name": "", "width": record["width"], "height": record["height"]})
-            for instance in record["instances"]:
-                annotation = {
-                    "id": len(annotations) + 1,
-                    "image_id": number,
-                    "category_id": instance["bbox_label"] + 1,
-                    "bbox": instance["xywh"],
-                    "area": instance["area"],
-                    "iscrowd": instance["ignore_flag"],
-                }
-                if kind == "segm":
-                    if not instance["mask"]:
-                        raise UserError(
-                            f"An object of {record['img_path']} has no segmentation in "
-                            f"{self.dataset.annotations}. Add it, or use a detector without masks."
-                        )
-                    annotation["segmentation"] = encoded(instance["mask"], record)
-                annotations.append(annotation)
-        categories = [{"id": label + 1, "name": name} for label, name in enumerate(self.dataset.classes)]
-        return {"images": images, "annotations": annotations, "categories": categories}
+        objects = [(place, one) for place, record in enumerate(records) for one in record["instances"]]
+        if not objects:
+            raise UserError(f"Split {self.dataset.split} has no object, so it has no score.")
+        masks: Any = None
+        if kind == "segm":
+            self.dataset.require_masks()
+            if sizeless := next((r for r in records if not (r["width"] and r["height"])), None):
+                raise UserError(
+                    f"{self.dataset.annotations} gives no width and height for {sizeless['img_path']}, "
+                    "and masks cannot be scored without. Add them."
+                )
+            masks = [encoded(one["mask"], records[place]) for place, one in objects]
+        return hotcoco.COCO.from_arrays(
+            [{"id": i, "file_name": "", "width": r["width"], "height": r["height"]} for i, r in enumerate(records, 1)],
+            [{"id": label + 1, "name": name} for label, name in enumerate(self.dataset.classes)],
+            np.array([place + 1 for place, _ in objects]),
+            np.array([one["bbox_label"] + 1 for _, one in objects]),
+            np.array([one["xywh"] for _, one in objects]),
+            area=np.array([one["area"] for _, one in objects]),
+            iscrowd=np.array([one["ignore_flag"] for _, one in objects]),
+            segmentation=masks,
+        )
 
     def _detections(
-        self, detections: list[dict[str, Any]], records: dict[Any, Any], kind: str, path: Path
-    ) -> list[dict[str, Any]]:
-        numbers = {key: number for number, key in enumerate(records, 1)}
+        self, detections: list[_Detection], records: dict[Identifier, Any], kind: str, path: Path
+    ) -> list[dict[str, Any]] | np.ndarray:
+        """Restate the detections in the labels' numbering: boxes as rows, masks as dictionaries."""
+        numbers = {key: place for place, key in enumerate(records, 1)}
         categories = {category: label + 1 for label, category in self.dataset.category_ids.items()}
-        restated = []
-        for detection in detections:
+        restated: list[Any] = []
+        for index, one in enumerate(detections):
             try:
-                image, category = identifier(detection["image_id"]), identifier(detection["category_id"])
+                image, category = identifier(one.image_id), identifier(one.category_id)
                 if image not in numbers:
                     raise ValueError(f"image {image!r} is not in split {self.dataset.split}")
                 if category not in categories:
                     raise ValueError(f"category {category!r} is not in {self.dataset.annotations}")
-                one = {"image_id": numbers[image], "category_id": categories[category]}
-                if not math.isfinite(score := float(detection["score"])):
-                    raise ValueError(f"its score is {score}")
+                score = number(one.score, "score")
+                if kind == "bbox":
+                    restated += (numbers[image], *box_of(one.bbox), score, categories[category])
+                    continue
+                mask = segmentation_of(one.segmentation)
+                if not (has_area(mask, records[image]) or _has_mask(one)):
+                    raise ValueError("it lacks 'segmentation'")
                 # A mask goes without its box, so that its own area makes it small, medium or large.
-                if kind == "segm":
-                    restated.append(
-                        {
-                            **one,
-                            "score": score,
-                            "segmentation": encoded(detection["segmentation"], records[image]),
-                        }
-                    )
-                else:
-                    restated.append({**one, "score": score, "bbox": box_of(detection["bbox"])})
-            except (KeyError, TypeError, ValueError) as error:
-                problem = f"it lacks {error}" if isinstance(error, KeyError) else error
-                raise UserError(f"{path} has a detection that cannot be scored: {problem}.") from error
-        return restated
+                ids = {"image_id": numbers[image], "category_id": categories[category]}
+                restated.append({**ids, "score": score, "segmentation": encoded(mask, records[image])})
+            except ValueError as error:
+                raise UserError(
+                    f"{path} has a detection that cannot be scored, at [{index}]: {error}. Correct the file, or "
+                    "name the config and split that it was made for."
+                ) from error
+        return np.array(restated, float).reshape(-1, 7) if kind == "bbox" else restated
+
+
+def _has_mask(detection: _Detection) -> bool:
+    """Some tools write an empty segmentation beside every box."""
+    text = detection.segmentation
+    return text is not ABSENT and bool(bytes(text).strip(b'[]{}" \t\r\n').removeprefix(b"null"))

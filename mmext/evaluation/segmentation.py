@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from mmext.compat.cityscapes import official_scores
-from mmext.data.base import files_under
+from mmext.data.folders import files_under, portable
 from mmext.data.masks import require_same_size
 from mmext.data.segmentation import Cityscapes, MaskFolders
 from mmext.errors import UserError, some
@@ -48,7 +48,7 @@ class SegmentationMetric(SavedPredictionsMetric):
             raise UserError(f"{folder} is not a folder. Give the folder of predicted PNGs.")
         found = files_under(folder, (".png",))
         by_stem = {os.path.basename(name): path for name, path in found.items()}
-        masks = {self._name_of(record["img_path"]): record["seg_map_path"] for record in self.dataset.records()}
+        masks = {portable(self._name_of(one["img_path"])): one["seg_map_path"] for one in self.dataset.records()}
         unambiguous = len(by_stem) == len(found) and len(set(map(os.path.basename, masks))) == len(masks)
         if unambiguous:  # then the folders need not match
             found, masks = by_stem, {os.path.basename(name): mask for name, mask in masks.items()}

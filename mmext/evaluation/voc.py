@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mmext.data.folders import portable, read_text
 from mmext.data.voc import TO_EDGES, VocFolders
 from mmext.errors import UserError
 from mmext.evaluation.base import SavedPredictionsMetric, Scores, percent
@@ -87,7 +88,7 @@ class VocMetric(SavedPredictionsMetric):
     def _read(self, path: Path | None, known: set[str]) -> tuple[list[str], np.ndarray]:
         """Return the detections' images, and their scores and boxes as rows."""
         images, rows = [], []
-        for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines() if path else [], 1):
+        for number, line in enumerate(read_text(path).splitlines() if path else [], 1):
             if not line.strip():
                 continue
             image, *fields = line.strip().rsplit(maxsplit=5)
@@ -97,7 +98,7 @@ class VocMetric(SavedPredictionsMetric):
                 row = []
             if len(row) != 5 or not abs(sum(row)) < np.inf:
                 raise UserError(f"{path}, line {number}: expected `image score xmin ymin xmax ymax`.")
-            if image not in known:
+            if (image := portable(image)) not in known:
                 raise UserError(f"{path}, line {number}: image {image} is not in split {self.dataset.split}.")
             images.append(image)
             rows.append(row)

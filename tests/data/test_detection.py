@@ -38,11 +38,11 @@ def test_coco_classes_map_by_name_whatever_the_ids(tmp_path, encoding):
     ("change", "message"),
     [
         (lambda c: c["annotations"][0].update(category_id=4), "class 'unused'"),
-        (lambda c: c["annotations"][0].update(image_id=5), "nothing is listed under 5"),
+        (lambda c: c["annotations"][0].update(image_id=5), "nothing is listed under image_id 5"),
         (lambda c: c["annotations"][0].update(bbox=[1, 2, 3]), "not valid COCO"),
         (lambda c: c["categories"][2].update(name="dog"), "several categories called dog"),
         (lambda c: c["images"].append(c["images"][0]), "id twice"),
-        (lambda c: c["images"][0].update(file_name="b.jpg"), r"do not exist: .*b\.jpg"),
+        (lambda c: c["images"][0].update(file_name="b.jpg"), r"does not exist: .*b\.jpg"),
         (lambda c: c.pop("annotations"), "'annotations'"),
     ],
 )
