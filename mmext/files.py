@@ -1,11 +1,14 @@
 """Where the shipped configs lie, and how files are written and identified."""
 
+import difflib
 import hashlib
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from mmext.errors import UserError
 
 _PACKAGE = Path(__file__).parent
 CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
@@ -24,6 +27,23 @@ def shipped_configs() -> dict[str, Path]:
 
 def shipped_backbones() -> dict[str, Path]:
     return {path.stem: path for path in sorted(BACKBONES.glob("*.py")) if path.stem != "timm"}
+
+
+def shipped_studies() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((CONFIGS / "studies").glob("*.toml"))}
+
+
+def find_config(name: str, folder: Path = Path()) -> Path:
+    """`name` is a path from `folder`, or a shipped config's name with or without its own folder."""
+    if (folder / name).is_file():
+        return folder / name
+    shipped = shipped_configs()
+    names = {path.stem: path for path in reversed(shipped.values())} | shipped
+    bare = name.removesuffix(".py").removeprefix("configs/")
+    if bare not in names:
+        close = "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(bare, names, n=1))
+        raise UserError(f"{name} is neither a file nor a shipped config.{close} `mmext list` shows them all.")
+    return names[bare]
 
 
 def sha256(path: Path) -> str:

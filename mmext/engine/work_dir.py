@@ -3,17 +3,25 @@
 import errno
 import fcntl
 import json
+import logging
+import os
 import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from mmengine.logging import print_log
-
 from mmext.errors import UserError
 
 RECORD = "result.json"
+_LOCK = ".lock"
+_HELD = (errno.EACCES, errno.EAGAIN)
+
+
+def _warn(message: str) -> None:
+    from mmengine.logging import print_log  # it imports torch, which a sweep does without
+
+    print_log(message, "current", logging.WARNING)
 
 
 @contextmanager
@@ -21,19 +29,33 @@ def locked(folder: Path) -> Iterator[None]:
     """Hold `folder` for this process. The kernel drops the lock when the process ends, however it ends."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        file = (folder / ".lock").open("a")
+        file = (folder / _LOCK).open("a")
     except OSError as error:
         raise UserError(f"Cannot write to {folder}: {error.strerror}. Choose another --work-dir.") from error
     with file:
         try:
             fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # unlike flock, not inherited by loader workers
         except OSError as error:
-            if error.errno in (errno.EACCES, errno.EAGAIN):
+            if error.errno in _HELD:
                 raise UserError(f"Another job is writing to {folder}. Choose another --work-dir.") from error
-            print_log(f"{folder} cannot be locked ({error.strerror}). Give each job its own.", "current", 30)
+            _warn(f"{folder} cannot be locked ({error.strerror}). Give each job its own.")
         for leftover in folder.glob(".*.partial"):
             leftover.unlink()
         yield
+
+
+def is_locked(folder: Path) -> bool:
+    """Whether another process holds `folder`. Asking takes no lock, but would drop this process's own."""
+    try:
+        file = (folder / _LOCK).open("rb")
+    except OSError:
+        return False
+    with file:
+        try:
+            os.lockf(file.fileno(), os.F_TEST, 0)
+        except OSError as error:
+            return error.errno in _HELD
+    return False
 
 
 def numbered_checkpoints(folder: Path, template: str = "iter_{}.pth") -> dict[int, Path]:
@@ -61,7 +83,7 @@ def newest_whole_checkpoint(folder: Path, template: str) -> Path | None:
     for path in reversed(numbered_checkpoints(folder, template).values()):
         if is_whole(path):
             return path
-        print_log(f"{path} is cut off or damaged. It is set aside as {path.name}.damaged.", "current", 30)
+        _warn(f"{path} is cut off or damaged. It is set aside as {path.name}.damaged.")
         path.replace(f"{path}.damaged")
     return None
 

@@ -8,6 +8,7 @@ import socket
 import sys
 import threading
 import time
+import types
 from pathlib import Path
 
 import torch
@@ -15,6 +16,7 @@ from mmengine.dist import get_rank
 from mmengine.hooks import Hook
 
 from mmext.cli import main
+from mmext.study.sweep import launchers
 
 FAULTY = "custom_hooks = [dict(type='tests.engine.processes.Faults')]\n"
 # Forking from a server that has done the imports spares each process seven seconds.
@@ -47,20 +49,45 @@ class Faults(Hook):
 class Slowly(Hook):
     """Holds a run at its third step for as long as the file `hold` exists, or until it is asked to stop."""
 
+    def __init__(self, from_seed=0):
+        self.from_seed = from_seed
+
     def before_train_iter(self, runner, batch_idx, data_batch=None):
         from mmext.engine import signals
 
-        if runner.iter == 2:
+        with Path(runner.work_dir, f"steps_{get_rank()}").open("a") as steps:
+            print(runner.iter, file=steps)
+        if runner.iter == 2 and runner.seed >= self.from_seed:
             Path(runner.work_dir, "held").touch()
             while Path("hold").exists() and not signals._received:
                 time.sleep(0.05)
 
 
+class _ForkedCell:
+    """Stands in for the Popen of a sweep's cell, to spare it the imports."""
+
+    def __init__(self, command, cwd, env, stdout, preexec_fn, **_):
+        assert command[:4] == [sys.executable, "-u", "-m", "mmext"]
+
+        def cell():
+            preexec_fn()
+            _process(command[4:], cwd, env, stdout.name)
+
+        self.process = multiprocessing.get_context("fork").Process(target=cell)
+        self.process.start()
+        self.pid, self.terminate = self.process.pid, self.process.terminate
+
+    def poll(self):
+        self.returncode = self.process.exitcode
+        return self.returncode
+
+
 def _process(arguments, folder, env, log):
+    launchers.subprocess = types.SimpleNamespace(Popen=_ForkedCell, DEVNULL=None)
     os.setsid()
     os.chdir(folder)
     os.environ.update(env)
-    with open(log, "w") as file:
+    with open(log, "a") as file:
         for stream in (sys.stdout, sys.stderr):
             os.dup2(file.fileno(), stream.fileno())
     torch.set_num_threads(1)

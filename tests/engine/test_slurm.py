@@ -1,15 +1,17 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from tests.engine.processes import wait_for
-from tests.engine.slurm_cluster import cluster, slurm
+from tests.engine.processes import finish, start, wait_for
+from tests.engine.slurm_cluster import cluster, field, slurm
 from tests.helpers import ROOT, assert_same_weights, call, narrow_config, refusal
+from tests.study import small_study
 
 pytestmark = pytest.mark.slurm
 ODD_NAME = "a b;$(touch ran)"
@@ -36,10 +38,6 @@ def submit(config, work_dir):
     status, out, err = call("submit", *resources, config, *TRAINING, "--work-dir", work_dir)
     assert status == 0, err
     return re.search(r"job (\d+)", out)[1]
-
-
-def field(job, name):
-    return re.search(rf"\b{name}=(\S+)", slurm("scontrol", "show", "job", job))[1]
 
 
 def wait_until_done(job):
@@ -88,6 +86,30 @@ def test_a_cancelled_job_saves_and_stays_cancelled(config):
     slurm("scancel", job)
     assert wait_until_done(job) == "CANCELLED"
     assert Path("run/iter_3.pth").exists()
+
+
+def test_a_sweep_killed_midway_finishes_without_redoing_a_cell(config, data):
+    study = small_study.write(data)
+    sweep = "sweep", study, "--slurm", "--partition", "cpu", "--gpus", 1, "--gpus-per-node", 0, "--cpus-per-task", 2
+    first = start(*sweep)
+    midway = ["done"] * 4 + ["queued"] * 2 + ["running"] * 2
+    wait_for(lambda: len(small_study.held()) == 2 and sorted(small_study.states(study).values()) == midway, 300)
+    os.kill(first[0][0].pid, signal.SIGKILL)
+    jobs = dict(re.findall(r"  (.+)  queued  job (\d+)", finish(first)[1]))
+    cancelled = "/".join(small_study.held()[0].parts[-4:-1])
+    slurm("scancel", jobs[cancelled])
+    wait_for(lambda: small_study.states(study)[cancelled] == "stopped")
+    finished = small_study.records()
+
+    second = start(*sweep)
+    wait_for(lambda: small_study.states(study)[cancelled] in ("queued", "running"))
+    (study.parent / "hold").unlink()
+    statuses, output = finish(second)
+    assert statuses == [0], output
+    small_study.assert_each_step_ran_once(finished)
+    known = slurm("squeue", "--states=all", "--noheader", "--format=%j").splitlines()
+    names = [name.removeprefix("mmext:").rpartition(":")[0] for name in known if name.startswith("mmext:")]
+    assert sorted(names) == sorted([*jobs, cancelled]) and len(jobs) == 8
 
 
 def test_slurms_refusal_is_passed_on(config):
