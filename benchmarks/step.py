@@ -57,7 +57,7 @@ def compare(name: str, amp: bool = False, batch: int | None = None, best: bool =
         if test:
             ours = [_untrained_checkpoint(config), "--cfg-options", "test_dataloader.dataset.split=training"]
         else:
-            shared += ["--iters", 12 if torch.cuda.is_available() else 3, "--batch-size", batch]
+            shared += ["--iters", 12 if torch.cuda.is_available() else 5, "--batch-size", batch]
             ours = ["--pretrained", "none", "--cfg-options", *TIMING_ONLY]
         sides = {"stock": ["benchmarks.stock", *shared], "mmext": ["mmext", *shared, *ours]}
         if best:

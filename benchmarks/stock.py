@@ -61,9 +61,20 @@ def with_stock_types(node):
     return copy
 
 
+def stock_pipeline(ours: list) -> list:
+    steps = []
+    for step in with_stock_types(ours):
+        if step["type"] == "ResizeAndCrop":
+            resize = dict(scale=step.pop("scale"), ratio_range=step.pop("ratio_range"), keep_ratio=True)
+            steps.append(dict(resize, type="RandomResize"))
+            step["type"] = "RandomCrop"
+        steps.append(step)
+    return steps
+
+
 def stock_dataset(ours: dict, data: str) -> dict:
     """The training split stands in for any, so that one generated folder serves both verbs."""
-    return dict(STOCK_DATA[ours["type"]], data_root=data, pipeline=with_stock_types(ours["pipeline"]))
+    return dict(STOCK_DATA[ours["type"]], data_root=data, pipeline=stock_pipeline(ours["pipeline"]))
 
 
 def stock_model(ours: Config) -> dict:

@@ -120,8 +120,13 @@ def use_crops(cfg: Any, scale: tuple[int, int], crop: int | tuple[int, int], str
     load_mask, pack = {"type": "mmext.LoadMask"}, {"type": "mmext.PackSegInputs"}
     train = [
         load_mask,
-        {"type": "RandomResize", "scale": scale, "ratio_range": (0.5, 2.0), "keep_ratio": True},
-        {"type": "mmext.RandomCrop", "crop_size": size, "cat_max_ratio": 0.75},
+        {
+            "type": "mmext.ResizeAndCrop",
+            "scale": scale,
+            "ratio_range": (0.5, 2.0),
+            "crop_size": size,
+            "cat_max_ratio": 0.75,
+        },
         {"type": "RandomFlip", "prob": 0.5},
         {"type": "mmext.PhotoMetricDistortion"},
         pack,

@@ -2,13 +2,13 @@
 
 from typing import Any
 
+import hotcoco
 import numpy as np
-from pycocotools import mask as rle
 from torch import Tensor
 
 
 def encode_masks(masks: Tensor) -> list[dict[str, Any]]:
     """Encode (N, H, W) boolean `masks` as a results file holds them."""
     by_columns = masks.mT.contiguous().cpu().numpy().view(np.uint8)  # no copy of masks that we pasted
-    encoded = rle.encode(by_columns.T) if len(masks) else []
+    encoded = hotcoco.mask.encode(by_columns.T) if len(masks) else []
     return [{"size": one["size"], "counts": one["counts"].decode()} for one in encoded]

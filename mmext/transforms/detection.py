@@ -5,15 +5,16 @@ from functools import cached_property
 from typing import Any, Self
 
 import cv2
+import hotcoco
 import mmcv
 import numpy as np
 from mmdet.datasets import transforms as stock
 from mmdet.structures.mask import BitmapMasks
 from pycocotools import mask as rle
 
-from mmext.data.coco import encoded
+from mmext.data.coco_values import encoded
 from mmext.registry import TRANSFORMS
-from mmext.transforms.packing import PacksPixelsInPlace
+from mmext.transforms.pixels import PacksPixelsInPlace, nearest
 
 
 class DeferredMasks(BitmapMasks):
@@ -24,7 +25,7 @@ class DeferredMasks(BitmapMasks):
 
     def __init__(self, encoded: list[dict[str, Any]], height: int, width: int) -> None:
         self.encoded, self.height, self.width = encoded, height, width
-        self.rows, self.columns = np.arange(height, dtype=np.int32), np.arange(width, dtype=np.int32)
+        self.rows, self.columns = np.arange(height), np.arange(width)
 
     @cached_property
     def masks(self) -> np.ndarray:
@@ -32,7 +33,7 @@ class DeferredMasks(BitmapMasks):
         for plane, mask in zip(drawn, self.encoded, strict=True):
             left, top, width, height = rle.toBbox(mask).astype(int)
             rows, columns = _span(self.rows, top, top + height), _span(self.columns, left, left + width)
-            inside = rle.decode(mask)[top : top + height, left : left + width]
+            inside = hotcoco.mask.decode(mask)[top : top + height, left : left + width]
             picked = inside.T[self.columns[columns] - left]  # the decoded mask lies column by column
             if picked.size:
                 plane[rows, columns] = cv2.transpose(picked)[self.rows[rows] - top]
@@ -62,11 +63,7 @@ class DeferredMasks(BitmapMasks):
     def resize(self, out_shape: tuple[int, int], interpolation: str = "nearest") -> BitmapMasks:
         if self._is_drawn or interpolation != "nearest":
             return super().resize(out_shape, interpolation)
-        rows, columns = (
-            cv2.resize(indices[None], (int(size), 1), interpolation=cv2.INTER_NEAREST)[0]
-            for indices, size in zip((self.rows, self.columns), out_shape, strict=True)
-        )
-        return self._with(rows=rows, columns=columns)
+        return self._with(rows=nearest(self.rows, out_shape[0]), columns=nearest(self.columns, out_shape[1]))
 
     def flip(self, flip_direction: str = "horizontal") -> BitmapMasks:
         if self._is_drawn or flip_direction != "horizontal":

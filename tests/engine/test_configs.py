@@ -111,7 +111,7 @@ def test_schedules(options, rates):
         "model.data_preprocessor.pad_val",
         "train_dataloader.num_workers",
         "val_dataloader.dataset.indices",
-        "train_dataloader.dataset.pipeline.5.hue_delta",
+        "train_dataloader.dataset.pipeline.4.hue_delta",
         "optim_wrapper.optimizer.eps",
         "optim_wrapper.clip_grad.max_norm",
         "default_hooks.checkpoint.save_best",

@@ -1,10 +1,16 @@
-"""Hand an image to torch without reordering its bytes."""
+"""What the transforms of both tasks share."""
 
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from mmcv.transforms import BaseTransform
+
+
+def nearest(indices: np.ndarray, size: int) -> np.ndarray:
+    """Return those of an axis's `indices` that a nearest-neighbour resize to `size` picks."""
+    return cv2.resize(indices.astype(np.int32)[None], (int(size), 1), interpolation=cv2.INTER_NEAREST)[0]
 
 
 class PacksPixelsInPlace(BaseTransform):
