@@ -79,3 +79,16 @@ def test_tensorboard_gets_the_loss_and_the_score(data):
     events = EventAccumulator(str(next(Path("run").rglob("events.out.*")))).Reload()
     assert [event.step for event in events.Scalars("loss")] == [1, 2]
     assert events.Scalars("aAcc")[0].value == pytest.approx(record["metrics"]["aAcc"])
+
+
+@pytest.mark.parametrize("name", ["upernet_replknet31b_ade20k", "mask_rcnn_convnext_tiny_coco"])
+def test_a_compiled_run_learns_the_same_weights(data, name, monkeypatch):
+    """Dynamo and autograd trace it all; the C++ back end would take minutes and need a compiler."""
+    graphs, compile_ = [], torch.compile
+    backend = torch._dynamo.lookup_backend("aot_eager")
+    monkeypatch.setattr(torch, "compile", lambda f: compile_(f, backend=lambda *g: graphs.append(g) or backend(*g)))
+    config = narrow_config(name, data, "_base_.optim_wrapper.optimizer = dict(type='SGD', lr=0.01)\n")
+    plain = run("train", config, "--iters", 1, "--work-dir", "plain")
+    compiled = run("train", config, "--iters", 1, "--work-dir", "compiled", "--compile")
+    assert len(graphs) == (3 if name.startswith("upernet") else 2)  # one for each dense part: no breaks
+    torch.testing.assert_close(*(weights_of(record["checkpoint"]["path"]) for record in (compiled, plain)))
