@@ -67,6 +67,9 @@ def read_trained(flags: Flags, source: str) -> tuple[Config, Checkpoint]:
     configure_testing(cfg, flags)
     if not cfg.get("test_cfg"):
         raise UserError(f"{flags.config} has no test split.")
+    stored = checkpoint.facts.get("backbone_config", {})
+    if stored.get("merged") and stored["type"] == cfg.model.backbone.type:  # which --backbone cannot say
+        cfg.model.backbone.merged = True
     return cfg, checkpoint
 
 

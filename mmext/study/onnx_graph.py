@@ -1,5 +1,7 @@
 """Turn a backbone or a segmentor into an ONNX graph, and check the graph in onnxruntime."""
 
+import sys
+import threading
 from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
@@ -15,6 +17,8 @@ from mmext.study.loading import input_stage
 # Widths and heights. The first is traced; the others differ from it in shape and in what divides them.
 _TRIAL_SIZES = ((320, 256), (131, 193), (358, 90))
 _TOLERANCE = 1e-3  # rounding leaves about 1e-6, and a wrong operator about 1
+_PATIENCE_SECONDS = 45
+_SLOW = "Still tracing with a free height and width. For windowed attention, such as Swin's, stop and give --size."
 
 
 def require_onnx() -> None:
@@ -46,10 +50,10 @@ class _PoolingByMatrices(nn.Module):
 
     def __init__(self, output_size: Any) -> None:
         super().__init__()
-        self.rows, self.columns = (output_size, output_size) if isinstance(output_size, int) else output_size
+        self.cells: Sequence[int] = (output_size, output_size) if isinstance(output_size, int) else output_size
 
     def forward(self, x: Tensor) -> Tensor:
-        return _averaging(self.rows, x.shape[2]) @ x @ _averaging(self.columns, x.shape[3]).T
+        return _averaging(self.cells[0], x.shape[2]) @ x @ _averaging(self.cells[1], x.shape[3]).T
 
 
 def _averaging(cells: int, length: int) -> Tensor:
@@ -72,6 +76,8 @@ def checked_onnx(
     }
     expected = {key: graph(images) for key, images in trials.items()}
     cure = "" if size else " It may work at one size, given as --size WIDTHxHEIGHT."
+    hint = threading.Timer(_PATIENCE_SECONDS, lambda: size or print(_SLOW, file=sys.stderr))
+    hint.start()
     try:
         first = next(iter(trials))
         content = _converted(graph, trials[first], list(expected[first]), not size, metadata)
@@ -82,6 +88,8 @@ def checked_onnx(
     except Exception as error:  # the exporter's and the runtime's errors share no base class
         reason = str(error.__cause__ or error).strip().partition("\n")[0]
         raise Stop(f"This model does not convert to ONNX: {reason}\nNothing was written.{cure}") from error
+    finally:
+        hint.cancel()
     errors = {key: max(map(_relative_error, actual[key], expected[key].values())) for key in trials}
     for (width, height), deviation in errors.items():
         if deviation > _TOLERANCE:

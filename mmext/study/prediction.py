@@ -103,7 +103,7 @@ def _dataset_without_files(cfg: Config) -> Any:
 
 def _class_numbers(dataset: Any) -> list[dict[str, Any]]:
     if isinstance(dataset, MaskFolders):
-        numbers = dataset.coding.values
+        numbers: Sequence[Any] = dataset.coding.values
     else:  # VOC's files go by name
         numbers = list(dataset.category_ids.values()) if isinstance(dataset, CocoJson) else dataset.classes
     rows = zip(numbers, dataset.classes, dataset.metainfo["palette"], strict=True)

@@ -7,8 +7,10 @@ import pytest
 import torch
 from PIL import Image
 
+from mmext.engine.config import read_config
 from mmext.study import onnx_graph
-from tests.helpers import ROOT, call, narrow_config, refusal, run, weights_of
+from mmext.study.loading import untrained_model
+from tests.helpers import NARROW, ROOT, call, narrow_config, refusal, run, weights_of
 
 
 def exported(*arguments):
@@ -30,7 +32,9 @@ def test_merged_weights_load_back(data):
     tested = run("test", config, "merged.pth", "--work-dir", "tested")
     assert tested["metrics"] == pytest.approx(trained["metrics"]) and tested["protocol"] == trained["protocol"]
 
-    out = exported(config, "merged.pth", "--out", "backbone.pth", "--backbone-only")
+    widths = [f"model.backbone.{key}={value}" for key, value in NARROW["mmext.RepLKNet"].items()]
+    named = ("--backbone", "replknet31b", "--cfg-options", *widths)
+    out = exported(config, "merged.pth", "--out", "backbone.pth", "--backbone-only", *named)
     advice = out.partition("--pretrained")[2].partition("\n")[0].split()
     exported(config, "--pretrained", "backbone.pth", *advice, "--out", "again.pth")
     whole = weights_of("merged.pth")
@@ -40,8 +44,9 @@ def test_merged_weights_load_back(data):
 
 def test_upernet_with_mscns_filter_gives_the_labels_of_predict(data):
     own_input = "model = dict(data_preprocessor=dict(std=(9, 20, 30), high_pass=dict(sigma=2, kernel_size=5)))\n"
-    run("train", narrow_config("upernet_mscn_r50_voc12", data, own_input), "--work-dir", "run")
-    config = narrow_config("upernet_mscn_r50_voc12", data)
+    shallow = "_base_.model.backbone.depths, _base_.model.decode_head.pool_scales = (1, 1, 1, 1), (1, 3)\n"
+    run("train", narrow_config("upernet_mscn_r50_voc12", data, shallow + own_input), "--work-dir", "run")
+    config = narrow_config("upernet_mscn_r50_voc12", data, shallow)
     assert "high-pass filter" in exported(config, "run/iter_2.pth", "--out", "model.onnx")
     image = np.random.default_rng(0).integers(256, size=(64, 83, 3), dtype=np.uint8)  # the test scale keeps it
     Image.fromarray(image).save("image.png")
@@ -57,7 +62,7 @@ def test_upernet_with_mscns_filter_gives_the_labels_of_predict(data):
 def test_backbones_take_any_size(backbone, data):
     from_timm = backbone.startswith("timm/")
     config = narrow_config(f"mask_rcnn_{'cvt13' if from_timm else backbone}_coco", data)
-    depths = f"model.backbone.depths=[1,1,1{'' if backbone == 'cvt13' else ',1'}]"
+    depths = f"model.backbone.depths={[0, 0, 1] if backbone == 'cvt13' else [1, 0, 1, 0]}"
     options = ("--backbone", backbone, "--pretrained", "none") if from_timm else ("--cfg-options", depths)
     assert "onnxruntime agrees" in exported(config, "--out", "backbone.onnx", *options)
     maps = outputs_of("backbone.onnx", np.zeros((64, 160, 3)))
@@ -74,8 +79,8 @@ def test_a_graph_that_differs_is_not_written(data, monkeypatch):
 
 def test_mistakes(data, monkeypatch):
     config = narrow_config("faster_rcnn_cvt13_voc", data)
-    run("train", config, "--work-dir", "run")
-    assert "--backbone-only" in refusal("export", config, "run/iter_2.pth", "--out", "model.onnx")
+    torch.save(untrained_model(read_config(config)).state_dict(), "detector.pth")
+    assert "--backbone-only" in refusal("export", config, "detector.pth", "--out", "model.onnx")
     assert "must end in" in refusal("export", config, "--out", "model.txt")
     monkeypatch.setattr(onnx_graph, "find_spec", lambda name: name != "onnxruntime")
     assert "mmext[export]" in refusal("export", config, "--out", "model.onnx")

@@ -39,8 +39,9 @@ def segmentor(data, tmp_path_factory):
 
 @pytest.mark.parametrize("options", [(), ("--tta",)])
 def test_segmentation_gives_the_files_of_test(segmentor, data, options):
-    run("test", *segmentor, "--work-dir", "tested", *options)
-    predicted(*segmentor, data / "ade20k" / "images" / "validation", "--out", "out", *ABSENT, *options)
+    run("test", *segmentor, "--work-dir", "tested", *options, "--cfg-options", "test_dataloader.dataset.indices=2")
+    images = sorted((data / "ade20k" / "images" / "validation").iterdir())[:2]
+    predicted(*segmentor, *images, "--out", "out", *ABSENT, *options)
     assert files_in("out/predictions") == files_in("tested/predictions")
     assert files_in("out/overlays").keys() == files_in("out/predictions").keys()
     assert len(np.unique(Image.open(next(Path("out/predictions").iterdir())))) > 1

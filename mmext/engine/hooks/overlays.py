@@ -23,7 +23,7 @@ def overlay(sample: Any, metainfo: dict[str, Any], least_score: float) -> Image.
     if "pred_sem_seg" in sample:
         indices = sample.pred_sem_seg.data.cpu().long().numpy().reshape(image.shape[:2])
         picture = Image.fromarray(image // 2 + np.array(palette, np.uint8)[indices] // 2)
-        for label in np.flatnonzero(np.bincount(indices.ravel()) >= _LEAST_NAMED_SHARE * indices.size):
+        for label in np.flatnonzero(np.bincount(indices.ravel()) >= _LEAST_NAMED_SHARE * indices.size).tolist():
             _caption(picture, metainfo["classes"][label], _innermost_point(indices, label), "mm", palette[label])
         return picture
     found = sample.pred_instances[sample.pred_instances.scores >= least_score].cpu()
