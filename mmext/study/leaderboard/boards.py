@@ -20,6 +20,7 @@ HEADS = {
     "cascade_mask_rcnn": "Cascade Mask R-CNN",
     "fcos": "FCOS",
 }
+GENERATED = " (generated data)"
 _SETTINGS_NAMED = 3
 
 
@@ -115,7 +116,7 @@ def make_boards(records: Iterable[Record]) -> tuple[list[Board], list[str]]:
     )
     by_task = defaultdict(list)
     for board in boards:
-        by_task[board.task + " (generated data)" * board.first.generated_data].append(board)
+        by_task[board.task + GENERATED * board.first.generated_data].append(board)
     for task, peers in by_task.items():
         for number, board in enumerate(peers, 1):
             board.title = f"{task}, protocol {number}" if len(peers) > 1 else task

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from mmext.study.leaderboard.boards import Board, Row
@@ -22,7 +23,7 @@ class Entrant:
     def row(self) -> Row:
         return next(row for row in self.rows if row)
 
-    @property
+    @cached_property
     def mean_rank(self) -> float | None:
         return sum(place.rank for place in self.places) / len(self.places) if self.places else None
 

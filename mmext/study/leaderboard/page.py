@@ -15,7 +15,7 @@ from mmext.study.leaderboard.boards import Board, Row
 from mmext.study.leaderboard.formats import printable
 from mmext.study.leaderboard.pretraining import weights_name
 from mmext.study.leaderboard.published import Quote, beside
-from mmext.study.leaderboard.tables import Table, best_first, metric_name, quoted_metrics
+from mmext.study.leaderboard.tables import QUOTED, Table, best_first, metric_name, quoted_metrics
 
 Charts = dict[str, Any]
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -28,6 +28,7 @@ def page(sections: Sequence[tuple[Table, Charts | None]], notices: Sequence[str]
         sections=sections,
         notices=notices,
         runs=runs,
+        quoted=QUOTED,
         version=mmext.__version__,
         data=Markup(data.replace("<", "\\u003c")),  # nothing in it can then end the script element
         style=Markup((_TEMPLATES / "page.css").read_text("utf-8")),

@@ -15,7 +15,7 @@ _KNOWN = {
 # The words by which timm, mmpretrain and the papers' authors name data in their files.
 _WORDS = {
     r"(?:in|imagenet-?)1k|1k(?=_\d{3})": "ImageNet-1K",
-    r"(?:in|imagenet-?)2[12]k|22k(?=_\d{3})|(?<=\d{3}_)22k": "ImageNet-22K",
+    r"(?:in|imagenet-?)2[12]k|22k(?=_\d{3}|_1k|to1k)|(?<=\d{3}_)22k": "ImageNet-22K",
     r"(?:in|imagenet-?)12k": "ImageNet-12K",
     r"(?:in|imagenet-?)100": "ImageNet-100",
     r"megdata73m": "MegData73M",

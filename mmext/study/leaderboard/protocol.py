@@ -45,6 +45,7 @@ def divide(record: Record) -> tuple[dict[str, Any], dict[str, Any]]:
     stated = {key: value for key, value in record.protocol.items() if key not in _WITHOUT_EFFECT}
     protocol = {"dataset": record.dataset, "head": record.head, "metric": record.metric, **dict(dotted(stated, ""))}
     protocol |= {"generated_data": record.generated_data, "training_is_known": record.training_is_known}
+    protocol.pop("test_settings.mode", None)  # test_mode says it
     # Weights of unknown training are no seeds of each other.
     weights = record.pretrained if record.training_is_known else record.checkpoint
     own = {
@@ -100,4 +101,4 @@ def summary(protocol: dict[str, Any]) -> str:
         get("eval_size") and f"scored on {shown(get('eval_size'))} images of {get('eval_split') or 'one split'}",
         get("imported") and "imported from stock logs",
     ]
-    return ", ".join(part for part in parts if part) + "."
+    return "; ".join(part for part in parts if part) + "."

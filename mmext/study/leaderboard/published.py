@@ -92,7 +92,8 @@ def beside(board: Board, row: Row) -> Beside | None:
             line = quote.lines[metric]
             score, differences = float(line["value"]), _differences(board, row, line)
             gap = None if differences else row.score.mean - score
-            found.append(Beside(quote, score, line["source"], differences, gap))
+            source = re.sub(r" \((size|params):.*", "", line["source"])
+            found.append(Beside(quote, score, source, differences, gap))
     return min(found, key=lambda one: (not one.quote["test"], len(one.differences)), default=None)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from mmext.errors import UserError
-from mmext.study.leaderboard.boards import Board, Row
+from mmext.study.leaderboard.boards import GENERATED, Board, Row
 from mmext.study.leaderboard.overall import Overall
 from mmext.study.leaderboard.pretraining import NOT_STATED, weights_name
 from mmext.study.leaderboard.protocol import contrast, divide, shown, summary
@@ -13,6 +13,7 @@ from mmext.study.leaderboard.published import Beside, Quote, beside
 from mmext.study.leaderboard.ranking import Place, Sample, pooled_spread
 from mmext.study.leaderboard.record import SHOWN, Record
 
+QUOTED = " (quoted)"
 _QUOTED_METRICS = ("mIoU_ss", "mIoU_ms", "box_AP", "mask_AP", "voc_AP", "voc_AP50", "voc_AP75")
 _METRIC_NAMES = {"mIoU_ss": "mIoU", "mIoU_ms": "mIoU, multi-scale"}
 
@@ -49,23 +50,27 @@ def metric_name(metric: str) -> str:
 
 def board_table(board: Board) -> Table:
     metrics, rows = SHOWN[board.first.metric], []
-    for row in board.rows:
+    counterparts = [beside(board, row) for row in board.rows]
+    for row, counterpart in zip(board.rows, counterparts, strict=True):
         leads = bool(row.place and row.place.rank == 1 and len(board.rows) > 1)
-        seeds = [str(run.seed) for run in row.runs if run.seed is not None]
+        seeds = sum(run.seed is not None for run in row.runs)
         rows.append(
             [
                 _place(row.place),
                 *_entrant(row, row.variant),
-                Cell(str(len(seeds)), len(seeds)) if seeds else Cell(),
                 *(_score(row.scores.get(name), leads and name == metrics[0]) for name in metrics),
-                *_beside(beside(board, row)),
+                Cell(str(seeds), seeds) if seeds else Cell(),
+                *_beside(counterpart),
                 *map(_amount, (row.millions_of_parameters, row.gigaflops, row.speed(board.hardware))),
             ]
         )
     names = list(map(metric_name, metrics))
-    columns = ["Rank", "Backbone", "Pretraining", "Seeds", *names, f"Quoted {names[0]}", "Gap"]
+    columns = ["Rank", "Backbone", "Pretraining", *names, "Seeds", f"Quoted {names[0]}", "Gap"]
     columns += ["Params (M)", "FLOPs (G)", "Train img/s"]
-    return Table(board.title, _kind(board), _notes(board), columns, rows)
+    notes = _notes(board)
+    if sources := sorted({found.source for found in counterparts if found}):
+        notes.append(f"Quoted from {'; '.join(sources)}. A gap is shown only under the source's protocol.")
+    return Table(board.title, _kind(board), notes, columns, rows)
 
 
 def _notes(board: Board) -> list[str]:
@@ -95,8 +100,8 @@ def overall_table(overall: Overall) -> Table:
         variant = "; ".join(dict.fromkeys(row.variant for row in entrant.rows if row and row.variant))
         rows.append([_place(overall.place(entrant)), *_entrant(entrant.row, variant), mean, *tasks])
     title = "Across tasks" + ", off the full schedules" * first.is_shortened
-    title += " (generated data)" * first.first.generated_data
-    tasks = [f"{board.title}: {metric_name(board.first.metric)}" for board in overall.boards]
+    title += GENERATED * first.first.generated_data
+    tasks = [f"{board.title.replace(GENERATED, '')}: {metric_name(board.first.metric)}" for board in overall.boards]
     note = "By the mean rank among the backbones that ran every one of these tasks. Ties count as the better rank."
     return Table(title, _kind(first), [note], ["Rank", "Backbone", "Pretraining", "Mean rank", *tasks], rows)
 
@@ -122,7 +127,7 @@ def quoted_table(quotes: Sequence[Quote]) -> Table:
         for quote in best_first(quotes)
     ]
     columns = ["Backbone", "Pretraining", "Schedule", "Input", *map(metric_name, metrics), "Params (M)", "FLOPs (G)"]
-    title = f"{quotes[0]['dataset']}, {quotes[0]['head'] or 'detector not stated'} (quoted)"
+    title = f"{quotes[0]['dataset']}, {quotes[0]['head'] or 'detector not stated'}{QUOTED}"
     note = "Quoted from the sources named, not measured here. Their recipes differ, so these rows are not ranked."
     return Table(title, "quoted", [note], [*columns, "Source"], rows)
 
@@ -176,10 +181,10 @@ def _beside(found: Beside | None) -> list[Cell]:
     if found is None:
         return [Cell(), Cell()]
     gap = Cell(note=found.unlike) if found.gap is None else Cell(f"{found.gap:+.2f}", found.gap)
-    return [Cell(str(found.score), found.score, note=found.source.partition(" (")[0]), gap]
+    return [Cell(str(found.score), found.score, detail=found.source), gap]
 
 
 def _amount(value: float | None) -> Cell:
     if not value:
         return Cell()
-    return Cell(f"{value:.0f}" if value >= 1000 else f"{value:.1f}" if value >= 10 else f"{value:#.3g}", value)
+    return Cell(f"{value:.0f}" if value >= 100 else f"{value:.1f}" if value >= 10 else f"{value:#.3g}", value)

@@ -9,8 +9,8 @@ const COSTS = {
   parameters: { choice: "Parameters", axis: "Parameters (M)", sign: 1 },
   speed: { choice: "Speed", axis: "Training images a second", sign: -1 },
 };
-const MOST_LABELS = 12;
-const MOST_CURVES = 16;
+const MOST_NAMED = 10; // rows that a legend has room for
+const BAR_PIXELS = 18;
 
 // Plotly reads its labels as a kind of HTML.
 const asText = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
@@ -33,11 +33,13 @@ function plot(target, traces, x, y, layout = {}) {
   const axis = { gridcolor: "#edf0f4", linecolor: "#9aa3b2", showline: true, zeroline: false, automargin: true };
   const titled = (settings) => ({ ...axis, ...settings, title: { text: settings.title, standoff: 8 } });
   const font = { family: getComputedStyle(document.body).fontFamily, size: 12, color: "#1c2330" };
-  const legend = { orientation: "h", x: 0, y: 1, yanchor: "bottom", font: { size: 11 } };
+  const legend = { orientation: "h", x: 0, y: 0, yref: "container", yanchor: "bottom", font: { size: 11 } };
+  legend.traceorder = "normal"; // groups would stack in one column
+  const margin = { l: 52, r: 12, t: 26, b: 44 };
   Plotly.react(
     target,
     traces,
-    { font, legend, margin: { l: 52, r: 12, t: 28, b: 44 }, xaxis: titled(x), yaxis: titled(y), ...layout },
+    { font, legend, showlegend: true, margin, xaxis: titled(x), yaxis: titled(y), ...layout },
     {
       responsive: true,
       displaylogo: false,
@@ -94,28 +96,23 @@ function quotedMarkers(points, cost, name, color) {
 
 function measuredTraces(points, cost) {
   const front = paretoFront(points, cost);
-  const xs = points.map((point) => point.costs[cost]);
-  const middle = (Math.min(...xs) + Math.max(...xs)) / 2;
-  const labelled = points.length <= MOST_LABELS ? points : front;
-  const quoted = points.map((point) => point.quoted).filter((quote) => quote?.costs[cost]);
+  const dots = (some, settings) =>
+    markers(some, cost, {
+      marker: { size: 11, color: some.map((point) => point.colour), line: { color: "#fff", width: 1 } },
+      error_y: { array: some.map((point) => point.spread ?? 0), color: GREY, thickness: 1, width: 0 },
+      ...settings,
+    });
+  const text = points.map((point) => (front.includes(point) ? asText(point.name) : ""));
+  const measured =
+    points.length <= MOST_NAMED
+      ? points.map((point) => dots([point], { name: asText(point.name) }))
+      : [dots(points, { mode: "markers+text", text, textposition: "top center", showlegend: false })];
+  const quoted = points.filter((point) => point.quoted?.costs[cost]);
+  const line = { shape: "hv", dash: "dot", width: 1.5, color: GREY };
   return [
-    markers(front, cost, {
-      name: "Pareto front",
-      mode: "lines",
-      hoverinfo: "skip",
-      line: { shape: "hv", dash: "dot", width: 1.5, color: GREY },
-      showlegend: front.length > 1,
-    }),
-    markers(points, cost, {
-      mode: "markers+text",
-      text: points.map((point) => (labelled.includes(point) ? ` ${asText(point.name)} ` : "")),
-      textposition: xs.map((x) => (x > middle ? "top left" : "bottom right")),
-      textfont: { size: 11 },
-      marker: { size: 11, color: points.map((point) => point.colour), line: { color: "#fff", width: 1 } },
-      error_y: { array: points.map((point) => point.spread ?? 0), color: GREY, thickness: 1, width: 0 },
-      showlegend: false,
-    }),
-    quotedMarkers(quoted, cost, "Quoted", GREY),
+    markers(front, cost, { name: "Pareto front", mode: "lines", hoverinfo: "skip", line, legendrank: 2000 }),
+    ...measured,
+    quotedMarkers(quoted.map((point) => point.quoted), cost, "Quoted", quoted.map((point) => point.colour)),
   ];
 }
 
@@ -132,7 +129,7 @@ function costFigure(section, data, shown) {
     const traces = data.quoted
       ? families.map((name) => quotedMarkers(ofFamily(name), cost, name, ofFamily(name)[0].colour))
       : measuredTraces(points, cost);
-    plot(target, traces, { title: COSTS[cost].axis, rangemode: "tozero" }, { title: data.label }, { showlegend: true });
+    plot(target, traces, { title: COSTS[cost].axis }, { title: data.label });
   };
   return figure(section, "Score against cost", [choice], draw, "cost");
 }
@@ -145,18 +142,20 @@ function curveFigure(section, data, shown) {
   const draw = (target) => {
     const name = choice.value;
     const points = shown().filter((point) => point.curves[name]);
-    const traces = points.slice(0, MOST_CURVES).flatMap((point) => {
+    const traces = points.slice(0, MOST_NAMED).flatMap((point) => {
       const { steps, mean, low, high } = point.curves[name];
       const mode = steps.length < 30 ? "lines+markers" : "lines";
       const hovertext = steps.map((step, at) => `${asText(point.name)}<br>${mean[at].toFixed(3)} at step ${step}`);
-      const line = { x: steps, y: mean, mode, hovertext, hoverinfo: "text", line: { color: point.colour, width: 1.8 } };
+      const shared = { name: asText(point.name), legendgroup: point.name, line: { color: point.colour, width: 1.8 } };
+      const line = { ...shared, x: steps, y: mean, mode, hovertext, hoverinfo: "text" };
       if (!low) return [line];
       const outline = { x: [...steps, ...[...steps].reverse()], y: [...high, ...[...low].reverse()] };
-      return [{ ...outline, mode: "none", fill: "toself", fillcolor: `${point.colour}26`, hoverinfo: "skip" }, line];
+      const fill = { mode: "none", fill: "toself", fillcolor: `${point.colour}26` };
+      return [{ ...shared, ...outline, ...fill, hoverinfo: "skip", showlegend: false }, line];
     });
-    const cut = points.length > MOST_CURVES ? ` (the best ${MOST_CURVES} rows; filter for others)` : "";
+    const cut = points.length > MOST_NAMED ? ` (the best ${MOST_NAMED} rows; filter for others)` : "";
     const title = known.find(([value]) => value === name)[1];
-    plot(target, traces, { title: `Step${cut}`, rangemode: "tozero" }, { title }, { showlegend: false });
+    plot(target, traces, { title: `Step${cut}`, rangemode: "tozero" }, { title });
   };
   return figure(section, "Learning curves", [choice], draw, "curves");
 }
@@ -174,6 +173,8 @@ function classFigure(section, data) {
       .map((name, at) => ({ name: asText(name), a: a.classes[at], b: b.classes[at] }))
       .filter((one) => one.a !== null && one.b !== null)
       .sort((one, other) => other.a - other.b - (one.a - one.b));
+    const room = Math.floor((target.clientWidth - 80) / BAR_PIXELS / 2);
+    const hidden = gaps.splice(room, Math.max(0, gaps.length - 2 * room)).length;
     const bars = {
       type: "bar",
       x: gaps.map((one) => one.name),
@@ -184,7 +185,8 @@ function classFigure(section, data) {
       marker: { color: gaps.map((one) => (one.a >= one.b ? a : b).colour) },
     };
     const title = `Difference in ${data.label.replace("mIoU", "IoU")}`;
-    plot(target, [bars], { type: "category" }, { title, zeroline: true, zerolinecolor: GREY }, { showlegend: false });
+    const classes = { type: "category", title: hidden ? `The two ends; ${hidden} classes lie between` : "" };
+    plot(target, [bars], classes, { title, zeroline: true, zerolinecolor: GREY }, { showlegend: false });
   };
   return figure(section, "By class", [first, "minus", second], draw, "classes wide");
 }
