@@ -110,7 +110,7 @@ def _checked_launcher(study: Study, cells: Sequence[Cell], options: Options) -> 
         else:
             launcher = Local(aside(visible_gpus) if cells else 0, options.gpus, options.jobs)
         if problems := report_problems(cells, launcher.processes, aside):
-            cure = "Mend the study, or leave cells out with --skip or --only."
+            cure = "Mend the study, where a flag such as --data-root is the key data_root; or use --skip or --only."
             raise UserError("\n\n".join(filter(None, ("No cell was started.", *problems, cure, study.note))))
     return launcher
 
