@@ -114,11 +114,18 @@ def refuse_if_any(problems: Sequence[str]) -> None:
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """Labels are millions of small containers with no cycle, which Python would search again and again."""
-    was_on = gc.isenabled()
+    """Labels are millions of small containers with no cycle, which Python would search again and again.
+
+    Freezing spares mmengine's closing collection a walk through all of torch.
+    """
+    was_on, was_frozen = gc.isenabled(), gc.get_freeze_count()
     gc.disable()
+    if not was_frozen:
+        gc.freeze()
     try:
         yield
     finally:
+        if not was_frozen:
+            gc.unfreeze()
         if was_on:
             gc.enable()

@@ -21,7 +21,7 @@ from mmext.data.coco_values import (
     segmentation_of,
 )
 from mmext.data.detection import DetectionSplit
-from mmext.data.folders import FileFinder, repeated
+from mmext.data.folders import FileFinder, repeated, shown
 from mmext.data.limits import require_sane_size
 from mmext.errors import UserError, some
 from mmext.registry import DATASETS
@@ -129,7 +129,7 @@ class CocoJson(DetectionSplit):
                 named = os.path.join(folder, name.replace("\\", "/"))
                 found = finder.find(named) if self.needs_images else named
                 if not found:
-                    raise UserError(f"{path} names a file that does not exist: {named}. Restore it.")
+                    raise UserError(f"{path} names a file that does not exist: {shown(named)}. Restore it.")
                 record = {"img_id": entry["id"], "img_path": found, "width": width, "height": height, "instances": []}
                 self.fill_in_size(record)
                 records[key] = record

@@ -34,13 +34,13 @@ def read_json(path: Path, layout: Any, meant: str) -> Any:
     """Decode the fields that `layout` names, and skip the rest. `meant` says what the file should be."""
     text = read_text(path)
     try:
-        return msgspec.json.decode(text, type=layout)
+        return msgspec.json.decode(text, type=layout, strict=False)
     except msgspec.ValidationError as error:
         raise UserError(f"{path} is not {meant}: {error}. Correct the file, or name another.") from error
     except msgspec.DecodeError as error:
         where = re.search(r"byte (\d+)", str(error))
         near = where and text.encode()[max(0, int(where[1]) - 30) : int(where[1]) + 20].decode(errors="ignore")
-        detail = f"{error}, near {near!r}. Correct" if near else f"{error}. It may be cut off: restore"
+        detail = f"{error}, near {near!r}. Correct" if near else f"{error}. It may be empty or cut off: restore"
         raise UserError(f"Cannot read {path} as JSON: {detail} the file.") from error
     except RecursionError as error:
         raise UserError(f"{path} is nested past the limit of about 1,000 levels. It is not {meant}.") from error

@@ -18,6 +18,11 @@ def portable(name: str) -> str:
     return unicodedata.normalize("NFC", name.replace("\\", "/"))
 
 
+def shown(name: str) -> str:
+    """For a message: a name may be missing because of a character that cannot be seen."""
+    return name if name.isprintable() and name == name.strip() else repr(name)
+
+
 def walk_files(folder: Path, suffixes: tuple[str, ...]) -> Iterator[tuple[str, str]]:
     """Yield files at any depth: the relative path less the suffix, and the path. Hidden litter is passed over."""
 
@@ -59,7 +64,7 @@ class FileFinder:
     def find(self, path: str) -> str | None:
         """Return `path`, or the one file that Windows or macOS would have opened under that name."""
         folder, name = os.path.split(path)
-        if name in self._listing(folder):
+        if name in self._listing(folder) or os.path.isfile(path):
             return path
         if folder and folder != path and not os.path.isdir(folder):
             folder = self.find(folder) or folder

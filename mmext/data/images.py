@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import cv2
@@ -34,7 +34,7 @@ def opened(path: str, whole: bool = False) -> Iterator[Any]:
         raise UserError(f"{path} is past the limit of {MOST_PIXELS:,} pixels ({error}). Cut it into tiles.") from error
     except UnidentifiedImageError as error:
         raise UserError(f"Cannot read {path}: it is empty, cut off or not an image. Restore the file.") from error
-    except (OSError, SyntaxError, ValueError, cv2.error) as error:
+    except (OSError, SyntaxError, ValueError) as error:
         raise UserError(f"Cannot read {path}: {error}. Restore the file.") from error
 
 
@@ -55,27 +55,16 @@ def stored_pixels(image: Any) -> np.ndarray:
     return np.array(image)
 
 
-def _read_colours(path: str, bgr: bool) -> np.ndarray:
+def read_rgb(path: str) -> np.ndarray:
+    """Refuses a cut-off file, which OpenCV's `imread` would fill with grey."""
     with opened(path, whole=True) as image:
-        if image.format in ("JPEG", "MPO") and image.mode != "CMYK":
-            # From memory, OpenCV refuses a cut-off JPEG; from a path it would fill the rest with grey.
-            flags = cv2.IMREAD_IGNORE_ORIENTATION | (cv2.IMREAD_COLOR_BGR if bgr else cv2.IMREAD_COLOR_RGB)
-            pixels = cv2.imdecode(np.frombuffer(image.fp.getvalue(), np.uint8), flags)
-            if pixels is None:
-                raise OSError("it is cut off or damaged")
-            return pixels
         if image.mode.startswith(("I", "F")):  # converting would clip nearly every value to white
             raise UserError(f"{path} has more than 8 bits a pixel (mode {image.mode}). Convert it to 8 bits.")
-        pixels = stored_pixels(image if image.mode == "RGB" else image.convert("RGB"))
-    return cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if bgr else pixels
-
-
-def read_rgb(path: str) -> np.ndarray:
-    return _read_colours(path, bgr=False)
-
-
-def read_bgr(path: str) -> np.ndarray:
-    return _read_colours(path, bgr=True)
+        if image.format == "JPEG":
+            # It gives Pillow's pixels sooner, but declines CMYK and even harmless flaws, so Pillow judges those.
+            with suppress(Exception):
+                return kornia_rs.io.decode_image_jpegturbo(image.fp.getvalue(), "rgb")
+        return stored_pixels(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 @TRANSFORMS.register_module()
@@ -83,7 +72,7 @@ class LoadImage(BaseTransform):
     """Like `LoadImageFromFile`, but it refuses a damaged file or a size that the labels do not state."""
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
-        image = read_bgr(results["img_path"])
+        image = cv2.cvtColor(read_rgb(results["img_path"]), cv2.COLOR_RGB2BGR)
         height, width = image.shape[:2]
         stated = results.get("width", width), results.get("height", height)
         if stated != (width, height):

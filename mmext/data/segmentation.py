@@ -8,7 +8,7 @@ from cityscapesscripts.helpers.labels import labels as cityscapes_labels
 from mmseg import datasets as stock
 
 from mmext.data.base import Split
-from mmext.data.folders import IMAGE_SUFFIXES, files_under, read_list
+from mmext.data.folders import IMAGE_SUFFIXES, files_under, read_list, shown
 from mmext.data.limits import MOST_CLASSES
 from mmext.data.masks import MaskCoding
 from mmext.errors import UserError, some
@@ -93,7 +93,7 @@ class MaskFolders(Split):
         records = []
         for name in names:
             if name not in images:
-                self.problems.append(f"{self.root / self.images} has no image for {name}. Restore it.")
+                self.problems.append(f"{self.root / self.images} has no image for {shown(name)}. Restore it.")
             elif self.labelled and name not in masks:
                 self.problems.append(
                     f"{self.root / self.masks} has no mask for {name}. Restore {name}{self.mask_suffix}, or set "

@@ -2,16 +2,19 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import cv2
 import numpy as np
+from torch import Generator
+from torch.utils.data import DataLoader
 from tqdm import tqdm
 
+from mmext.compat.workers import shielded_batches
 from mmext.data.base import Split
 from mmext.data.images import LoadImage, is_turned, opened
 from mmext.data.masks import IGNORE, LoadMask
@@ -19,7 +22,8 @@ from mmext.errors import UserError
 
 UNLABELLED = -1  # in place of a class index
 _CHUNK = 16
-_MOST_THREADS = 16  # the decoders run side by side, but the Python between them does not
+_WORTH_A_WORKER = 50  # images; fewer are read sooner than a process starts
+_MOST_WORKERS = 16  # a login node is shared
 
 
 @dataclass
@@ -50,18 +54,34 @@ def evenly_spread(size: int, count: int) -> list[int]:
     return np.linspace(0, size - 1, min(size, count)).round().astype(int).tolist()
 
 
-def survey(dataset: Split, indices: Sequence[int], progress: bool = False, threads: int | None = None) -> Survey:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    chunks = [indices[start : start + _CHUNK] for start in range(0, len(indices), _CHUNK)]
+def survey(dataset: Split, indices: Sequence[int], progress: bool = False, cores: int | None = None) -> Survey:
+    cores = cores or (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+    chunks: Any = [indices[start : start + _CHUNK] for start in range(0, len(indices), _CHUNK)]
+    workers = min(cores, len(indices) // _WORTH_A_WORKER, _MOST_WORKERS)
+    # Processes, since the PNG decoder holds the interpreter's lock. A generator of its own leaves the run's alone.
+    read = partial(_survey_chunk, dataset)
+    loader = DataLoader(chunks, None, num_workers=workers * (workers > 1), collate_fn=read, generator=Generator())
     total = Survey()
     with (
-        ThreadPoolExecutor(threads or min(cores, _MOST_THREADS)) as pool,
+        _without_opencv_threads(),
+        shielded_batches(loader) as surveys,
         tqdm(total=len(indices), desc=f"{dataset.name} {dataset.split}", unit=" images", disable=not progress) as bar,
     ):
-        for chunk, found in zip(chunks, pool.map(partial(_survey_chunk, dataset), chunks), strict=True):
+        for chunk, found in zip(chunks, surveys, strict=True):
             total.add(found)
             bar.update(len(chunk))
     return total
+
+
+@contextmanager
+def _without_opencv_threads() -> Iterator[None]:
+    """Its pool does not survive a fork, and the workers take every core anyway."""
+    threads = cv2.getNumThreads()
+    cv2.setNumThreads(0)
+    try:
+        yield
+    finally:
+        cv2.setNumThreads(threads)
 
 
 def _survey_chunk(dataset: Split, indices: Sequence[int]) -> Survey:

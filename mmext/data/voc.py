@@ -10,7 +10,7 @@ from mmdet.datasets import VOCDataset
 
 from mmext.data.coco_values import flag, number
 from mmext.data.detection import DetectionSplit
-from mmext.data.folders import IMAGE_SUFFIXES, files_under, read_list, repeated
+from mmext.data.folders import IMAGE_SUFFIXES, files_under, read_list, repeated, shown
 from mmext.data.limits import DEEPEST_XML, MOST_XML_BYTES
 from mmext.errors import UserError, some
 from mmext.registry import DATASETS
@@ -62,9 +62,9 @@ class VocFolders(DetectionSplit):
             record: dict[str, Any] = {"img_id": name, "img_path": images.get(name, ""), "instances": []}
             try:
                 if self.needs_images and name not in images:
-                    raise UserError(f"{image_folder} has no image for {name}, which {listing} names. Restore it.")
+                    raise UserError(f"{image_folder} has no image for {shown(name)}, named in {listing}. Restore it.")
                 if self.labelled and name not in labels:
-                    raise UserError(f"{label_folder} has no {name}.xml, which {listing} names. Restore it.")
+                    raise UserError(f"{label_folder} has no {shown(name)}.xml, named in {listing}. Restore it.")
                 if self.labelled:
                     record |= self._read_labels(labels[name])
                 self.fill_in_size(record)

@@ -1,6 +1,8 @@
 """COCO's twelve numbers for boxes and masks, computed by hotcoco."""
 
+import itertools
 import json
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,15 +16,13 @@ from mmext.data.coco import CocoJson
 from mmext.data.coco_values import (
     ABSENT,
     Identifier,
-    box_of,
     encoded,
     has_area,
     identifier,
-    number,
     read_json,
     segmentation_of,
 )
-from mmext.errors import UserError
+from mmext.errors import UserError, some
 from mmext.evaluation.base import SavedPredictionsMetric, Scores, percent
 from mmext.evaluation.run_lengths import encode_masks
 from mmext.files import replacing
@@ -33,10 +33,10 @@ SUMMARY += ("AR1", "AR10", "AR100", "AR_small", "AR_medium", "AR_large")  # type
 
 
 class _Detection(msgspec.Struct):
-    image_id: Any = None
-    category_id: Any = None
-    score: Any = None
-    bbox: Any = None
+    image_id: int | float | str | None = None
+    category_id: int | float | str | None = None
+    score: float | None = None
+    bbox: list[float] | None = None
     segmentation: msgspec.Raw = ABSENT
 
 
@@ -92,7 +92,13 @@ class CocoMetric(SavedPredictionsMetric):
         for name, kind, wanted in (("box", "bbox", has_boxes), ("mask", "segm", has_masks)):
             if wanted:
                 truth = self._labels(list(records.values()), kind)
-                found = truth.load_res(self._detections(detections, records, kind, path))
+                try:
+                    found = truth.load_res(self._detections(detections, records, kind))
+                except ValueError as error:
+                    raise UserError(
+                        f"{path} has a detection that cannot be scored: {error}. Correct the file, or name the "
+                        "config and split that it was made for."
+                    ) from error
                 evaluation: Any = hotcoco.COCOeval(truth, found, kind)
                 evaluation.evaluate()
                 evaluation.accumulate()
@@ -128,36 +134,51 @@ class CocoMetric(SavedPredictionsMetric):
             segmentation=masks,
         )
 
-    def _detections(
-        self, detections: list[_Detection], records: dict[Identifier, Any], kind: str, path: Path
-    ) -> list[dict[str, Any]] | np.ndarray:
+    def _detections(self, detections: list[_Detection], records: dict[Identifier, Any], kind: str) -> Any:
         """Restate the detections in the labels' numbering: boxes as rows, masks as dictionaries."""
-        numbers = {key: place for place, key in enumerate(records, 1)}
-        categories = {category: label + 1 for label, category in self.dataset.category_ids.items()}
-        restated: list[Any] = []
-        for index, one in enumerate(detections):
-            try:
-                image, category = identifier(one.image_id), identifier(one.category_id)
-                if image not in numbers:
-                    raise ValueError(f"image {image!r} is not in split {self.dataset.split}")
-                if category not in categories:
-                    raise ValueError(f"category {category!r} is not in {self.dataset.annotations}")
-                score = number(one.score, "score")
-                if kind == "bbox":
-                    restated += (numbers[image], *box_of(one.bbox), score, categories[category])
-                    continue
-                mask = segmentation_of(one.segmentation)
-                if not (has_area(mask, records[image]) or _has_mask(one)):
-                    raise ValueError("it lacks 'segmentation'")
-                # A mask goes without its box, so that its own area makes it small, medium or large.
-                ids = {"image_id": numbers[image], "category_id": categories[category]}
-                restated.append({**ids, "score": score, "segmentation": encoded(mask, records[image])})
-            except ValueError as error:
-                raise UserError(
-                    f"{path} has a detection that cannot be scored, at [{index}]: {error}. Correct the file, or "
-                    "name the config and split that it was made for."
-                ) from error
-        return np.array(restated, float).reshape(-1, 7) if kind == "bbox" else restated
+        places = {key: place for place, key in enumerate(records, 1)}
+        labels = {category: label + 1 for label, category in self.dataset.category_ids.items()}
+        images = _renumbered([one.image_id for one in detections], places, "image", f"split {self.dataset.split}")
+        categories = _renumbered([one.category_id for one in detections], labels, "category", self.dataset.annotations)
+        scores = np.array([one.score for one in detections], float)
+        _require_finite(scores, detections, "score")
+        if kind == "bbox":
+            rows = (one.bbox if one.bbox and len(one.bbox) == 4 else [math.nan] * 4 for one in detections)
+            boxes = np.fromiter(itertools.chain.from_iterable(rows), float, 4 * len(detections)).reshape(-1, 4)
+            _require_finite(boxes.sum(1), detections, "bbox")
+            return np.column_stack([images, boxes, scores, categories])
+        # A mask goes without its box, so that its own area makes it small, medium or large.
+        ordered = list(records.values())
+        return [
+            {"image_id": i, "category_id": k, "score": one.score, "segmentation": _mask_of(one, ordered[i - 1])}
+            for i, k, one in zip(images, categories, detections, strict=True)
+        ]
+
+
+def _renumbered(ids: list[Any], numbers: dict[Identifier, int], kind: str, home: str) -> list[int]:
+    distinct = dict.fromkeys(ids)
+    if None in distinct:
+        raise ValueError(f"it lacks '{kind}_id'")
+    if unknown := [repr(value) for value in distinct if identifier(value) not in numbers]:
+        raise ValueError(f"{kind} {some(unknown)} is not in {home}")
+    table = {value: numbers[identifier(value)] for value in distinct}
+    return [table[value] for value in ids]
+
+
+def _require_finite(values: np.ndarray, detections: list[_Detection], name: str) -> None:
+    for index in np.flatnonzero(~np.isfinite(values))[:1]:
+        value = getattr(detections[index], name)
+        raise ValueError(f"number {index + 1} " + (f"lacks {name!r}" if value is None else f"has the {name} {value}"))
+
+
+def _mask_of(detection: _Detection, record: dict[str, Any]) -> dict[str, Any]:
+    try:
+        mask = segmentation_of(detection.segmentation)
+        if not (has_area(mask, record) or mask):
+            raise ValueError("it lacks 'segmentation'")
+    except ValueError as error:
+        raise ValueError(f"on image {detection.image_id!r}, {error}") from error
+    return encoded(mask, record)
 
 
 def _has_mask(detection: _Detection) -> bool:

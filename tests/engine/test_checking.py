@@ -72,7 +72,7 @@ def test_every_problem_is_listed_at_once(data):
         "Did you mean lr?",
         "other.pth does not fit",
         "has 150 classes",
-        "training_0001.jpg: it is cut off",
+        "training_0001.jpg: image file is truncated",
         "training_0001.png holds the value 200",
         "no mask for training_0002",
         "no image for validation_0000",

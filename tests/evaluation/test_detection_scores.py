@@ -85,6 +85,8 @@ def test_no_detections_score_0(data):
         (MASK_RCNN, "f.json", '[{"image_id": 99, "category_id": 1, "bbox": [0,0,1,1], "score": 1}]', "image 99"),
         (MASK_RCNN, "f.json", '[{"image_id": 1, "category_id": 0, "bbox": [0,0,1,1], "score": 1}]', "category 0"),
         (MASK_RCNN, "f.json", '[{"image_id": 1, "category_id": 1, "bbox": [0,0,1,1]}]', "lacks 'score'"),
+        (MASK_RCNN, "f.json", '[{"image_id": 1, "category_id": 1, "bbox": [0,0,1], "score": 1}]', "[0.0, 0.0, 1.0]"),
+        (MASK_RCNN, "f.json", '{"annotations": []}', "a list of detections"),
         (MASK_RCNN, "f.json", '[{"image_id": 1, "categ', "as JSON"),
         (VOC, "f/comp4_det_test_bird.txt", "stranger 1 1 1 5 5", "line 1: image stranger"),
         (VOC, "f/comp4_det_test_bird.txt", "\ntest_0000 1 1 1 5", "line 2: expected"),
