@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
 
+from mmext.cli.leaderboard import show_leaderboard
 from mmext.cli.options import picked
 from mmext.engine import submission
 from mmext.engine.flags import Flags
@@ -31,9 +32,12 @@ def _report(path: Path | None) -> None:
 def demo(args: Namespace) -> None:
     from mmext.study.demo import run_demo
 
+    records = []
     for path in run_demo(Path(args.work_dir)):
         _report(path)
-        print(f"Overlays: {path.parent / 'overlays'}")
+        print(f"Overlays: {path.parent / 'overlays'}\n")
+        records.append(path)
+    show_leaderboard(records, Path(args.work_dir))
 
 
 def train(args: Namespace) -> None:

@@ -14,6 +14,7 @@ _RUNS: dict[str, tuple[Callable[..., None], str, str]] = {
     "upernet": (write_ade20k, "training", "validation"),
     "mask_rcnn": (write_coco, "train2017", "val2017"),
     "faster_rcnn": (write_voc, "trainval", "test"),
+    "faster_rcnn_resnet": (write_voc, "trainval", "test"),
 }
 
 
