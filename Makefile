@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test test-slurm lint bench
+.PHONY: install demo test test-slurm gpu-check lint bench
 
 install: $(INSTALLED)
 
@@ -18,7 +18,10 @@ test: install
 	$(BIN)/pytest
 
 test-slurm: install
-	$(BIN)/pytest -m slurm tests/engine/test_slurm.py
+	$(BIN)/pytest -m slurm
+
+gpu-check: install
+	$(BIN)/python -m benchmarks.gpu_check
 
 lint: install
 	$(BIN)/ruff check .

@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import time
 from pathlib import Path
 
 import torch
@@ -10,13 +9,10 @@ from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 from torch.profiler import ProfilerActivity, profile
 
+from mmext.compat.kineto import silence_profiler
+from mmext.engine.machine import most_allocated, settled_clock
+
 _WEIGHED_STEP = 1  # the first in which the optimiser's state exists
-
-
-def _now() -> float:
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    return time.perf_counter()
 
 
 @HOOKS.register_module()
@@ -29,23 +25,26 @@ class Meter(Hook):
         self.marks, self.peak_bytes = [], None
 
     def before_train_iter(self, runner, batch_idx, data_batch=None) -> None:
-        if batch_idx == _WEIGHED_STEP and not torch.cuda.is_available():
+        if batch_idx != _WEIGHED_STEP:
+            return
+        if torch.cuda.is_available():
+            torch.cuda.reset_peak_memory_stats()
+        else:
+            silence_profiler()
             self.profiler = profile(activities=[ProfilerActivity.CPU], profile_memory=True)
             self.profiler.start()
 
     def after_train_iter(self, runner, batch_idx, data_batch=None, outputs=None) -> None:
-        finished = _now()
+        finished = settled_clock()
         if batch_idx == _WEIGHED_STEP:
             self.peak_bytes = torch.cuda.max_memory_allocated() if torch.cuda.is_available() else self._cpu_peak(runner)
-        self.marks.append((finished, _now()))
+        self.marks.append((finished, settled_clock()))
 
     def _cpu_peak(self, runner) -> int:
         """The weights, the optimiser's state, and the most that the step allocated on top of them."""
         self.profiler.stop()
-        events = [event for event in self.profiler.profiler.kineto_results.events() if event.name() == "[memory]"]
-        changes = [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
         states = [value for state in runner.optim_wrapper.optimizer.state.values() for value in state.values()]
-        return max(itertools.accumulate(changes)) + sum(
+        return most_allocated(self.profiler.profiler) + sum(
             t.nbytes for t in [*runner.model.state_dict().values(), *states]
         )
 
@@ -53,10 +52,10 @@ class Meter(Hook):
         self._write(runner, min(end - start for (_, start), (end, _) in itertools.pairwise(self.marks)))
 
     def after_test_iter(self, runner, batch_idx, data_batch=None, outputs=None) -> None:
-        self.marks.append(_now())
+        self.marks.append(settled_clock())
 
     def after_test(self, runner) -> None:
-        self._write(runner, (_now() - self.marks[0]) / (len(self.marks) - 1))
+        self._write(runner, (settled_clock() - self.marks[0]) / (len(self.marks) - 1))
 
     def _write(self, runner, seconds: float) -> None:
         Path(runner.work_dir, "meter.json").write_text(json.dumps(dict(seconds=seconds, peak_bytes=self.peak_bytes)))

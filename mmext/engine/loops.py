@@ -11,13 +11,13 @@ import torch
 from mmengine.device import get_device
 from mmengine.dist import barrier, broadcast, get_rank, get_world_size
 from mmengine.model import is_model_wrapper
-from mmengine.registry import DATASETS, MODELS
+from mmengine.registry import DATASETS
 from mmengine.runner import BaseLoop
 
-from mmext.backbones import Backbone
 from mmext.compat.workers import shielded_batches
 from mmext.data.sampler import SeededDataset, derived_seed, seed_host_generators
 from mmext.engine.compose import class_heads
+from mmext.engine.inference import in_inference_form
 from mmext.engine.signals import agreed_stop
 from mmext.errors import Interrupted, UserError
 from mmext.evaluation import SavedPredictionsMetric
@@ -210,15 +210,11 @@ class EvaluationLoop(BaseLoop):
         if get_world_size() > 1:
             for buffer in model.buffers():  # unsynchronised norms differ, and the checkpoint holds rank 0's
                 broadcast(buffer)
-        trained = model.backbone
-        if isinstance(trained, Backbone):
-            model.backbone = trained.for_inference()
         only_ours = all(isinstance(metric, SavedPredictionsMetric) for metric in self.evaluator.metrics)
-        model.keeps_logits = bool(self.tta_model) or not only_ours
+        trained = model.backbone
         try:
-            # Compiled parts would compile again for each size of image.
-            with torch.compiler.set_stance("force_eager"):
-                yield MODELS.build({**self.tta_model, "module": model}) if self.tta_model else model
+            with torch.compiler.set_stance("force_eager"):  # compiled parts would compile again for each size of image
+                yield in_inference_form(model, self.tta_model, keeps_logits=not only_ours)
         finally:
             model.backbone, model.keeps_logits = trained, True
 

@@ -1,8 +1,10 @@
 """What this process runs on, and how much memory it has."""
 
+import itertools
 import os
 import platform
 import resource
+import time
 from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
@@ -54,6 +56,19 @@ def peak_memory() -> int:
     if torch.cuda.is_available():
         return torch.cuda.max_memory_allocated()
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if platform.system() == "Darwin" else 1024)
+
+
+def most_allocated(profiler: Any) -> int:
+    """Return the most bytes of new CPU tensors held at once under a `profile(profile_memory=True)`."""
+    events = sorted(profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    return max(itertools.accumulate(event.nbytes() for event in events if event.name() == "[memory]"))
+
+
+def settled_clock() -> float:
+    """Return the time once the device has finished its work."""
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
 
 def environment() -> dict[str, Any]:

@@ -24,6 +24,13 @@ class Runner(stock.Runner):
         console.addFilter(_is_news)
         super()._log_env(env_cfg)
 
+    def build_logger(self, *args: Any, **kwargs: Any) -> Any:
+        """Also log which kernels the operators choose. They know nothing of mmengine."""
+        logger, of_operators = super().build_logger(*args, **kwargs), logging.getLogger("mmext.ops")
+        of_operators.handlers = logger.handlers
+        of_operators.setLevel(logging.INFO)
+        return logger
+
     def dump_config(self) -> None:
         source = Path(self.cfg.filename)
         if source.resolve() != Path(self.work_dir, source.name).resolve():  # the dump would replace the user's file

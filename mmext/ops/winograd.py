@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_weight
 
 _TILE, _WINDOW = 4, 6
 _POINTS = _WINDOW**2
@@ -147,4 +148,4 @@ def _add_outer_products(tiles: Tensor, windows: Tensor, total: Tensor) -> None:
     """One point at a time: oneDNN's grouped weight gradient is twice as slow."""
     for point, part in enumerate(total[..., None, None]):
         source, grad = (_as_map(points[:, point].contiguous()) for points in (windows, tiles))
-        part += torch.nn.grad.conv2d_weight(source, part.shape, grad)
+        part += conv2d_weight(source, part.shape, grad)

@@ -12,11 +12,12 @@ from mmengine.config import Config
 from mmext.checkpoints.reading import FORMAT
 from mmext.engine.config import configure_testing, read_config
 from mmext.engine.flags import Flags
+from mmext.engine.inference import in_inference_form
 from mmext.engine.recipe import plain
 from mmext.engine.testing import read_trained
 from mmext.errors import UserError
 from mmext.files import replacing
-from mmext.study.loading import in_inference_form, input_stage, pretrained_model, trained_model
+from mmext.study.loading import input_stage, pretrained_model, trained_model
 from mmext.study.onnx_graph import Graph, checked_onnx, require_onnx
 from mmext.study.paths import claim
 

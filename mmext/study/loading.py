@@ -6,7 +6,7 @@ from mmengine.config import Config
 from mmengine.logging import MMLogger
 from mmengine.registry import MODELS, init_default_scope
 
-from mmext.backbones import Backbone, InputSpec
+from mmext.backbones import InputSpec
 from mmext.checkpoints import Checkpoint, load_model
 from mmext.data.sampler import seed_host_generators
 from mmext.errors import UserError
@@ -45,14 +45,6 @@ def trained_model(cfg: Config, checkpoint: Checkpoint) -> Any:
     load_model(model, checkpoint)
     if "input" in checkpoint.facts and isinstance(model.data_preprocessor, BackboneInput):
         model.data_preprocessor.restore(InputSpec(**checkpoint.facts["input"]))
-    return model
-
-
-def in_inference_form(model: Any, keeps_logits: bool = False) -> Any:
-    """Put the model for good into the form that evaluation runs."""
-    model.keeps_logits = keeps_logits
-    if isinstance(model.backbone, Backbone):
-        model.backbone = model.backbone.for_inference()
     return model
 
 

@@ -10,21 +10,21 @@ import torch
 from mmengine.config import Config
 from mmengine.dataset import pseudo_collate
 from mmengine.device import get_device
-from mmengine.registry import DATASETS, METRICS, MODELS
-from PIL import ExifTags
+from mmengine.registry import DATASETS, METRICS
 from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
 from tqdm import tqdm
 
 from mmext.data.base import Split
 from mmext.data.coco import Coco, CocoJson
-from mmext.data.images import opened
+from mmext.data.images import is_turned, opened
 from mmext.data.segmentation import MaskFolders
 from mmext.engine.compose import class_heads
 from mmext.engine.flags import Flags
 from mmext.engine.hooks.overlays import save_overlay
+from mmext.engine.inference import in_inference_form
 from mmext.engine.testing import read_trained, require_same_classes
 from mmext.errors import UserError
-from mmext.study.loading import in_inference_form, trained_model
+from mmext.study.loading import trained_model
 from mmext.study.paths import claim, find_images
 
 _LABEL_LOADERS = ("LoadAnnotations", "LoadObjects")  # LoadMask passes over an image that has no mask
@@ -44,10 +44,7 @@ class Predictions:
 def predict(flags: Flags, source: str, sources: Sequence[str], out: Path, least_score: float) -> Predictions:
     images = find_images(sources)
     cfg, checkpoint = read_trained(flags, source)
-    tta_model = cfg.test_cfg.get("tta_model")
-    model = in_inference_form(trained_model(cfg, checkpoint).to(get_device()), keeps_logits=bool(tta_model))
-    if tta_model:
-        model = MODELS.build({**tta_model, "module": model})
+    model = in_inference_form(trained_model(cfg, checkpoint).to(get_device()), cfg.test_cfg.get("tta_model"))
     dataset = _dataset_without_files(cfg)
     require_same_classes(checkpoint.facts, dataset, source)
     del checkpoint
@@ -73,8 +70,8 @@ def predict(flags: Flags, source: str, sources: Sequence[str], out: Path, least_
                 sample.set_metainfo({"img_path": str(dataset.root / dataset.images / f"{name}.png")})
             writer.process(batch, [sample.to_dict()])
             done.count += 1
-            if _is_turned(path):
-                done.turned.append(path)
+            with opened(path) as image:
+                done.turned += [path] * is_turned(image)
     finally:
         writer.save(writer.results)
     return done
@@ -108,8 +105,3 @@ def _class_numbers(dataset: Any) -> list[dict[str, Any]]:
         numbers = list(dataset.category_ids.values()) if isinstance(dataset, CocoJson) else dataset.classes
     rows = zip(numbers, dataset.classes, dataset.metainfo["palette"], strict=True)
     return [{"id": number, "name": name, "colour": list(colour)} for number, name, colour in rows]
-
-
-def _is_turned(path: str) -> bool:
-    with opened(path) as image:
-        return image.getexif().get(ExifTags.Base.Orientation, 1) in range(2, 9)

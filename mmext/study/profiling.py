@@ -2,7 +2,6 @@
 
 import itertools
 import statistics
-import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -19,8 +18,9 @@ from mmext.compat.kineto import silence_profiler
 from mmext.engine.arithmetic import multiply_accumulates
 from mmext.engine.config import configure_testing, read_config
 from mmext.engine.flags import Flags
-from mmext.engine.machine import environment
-from mmext.study.loading import in_inference_form, untrained_model
+from mmext.engine.inference import in_inference_form
+from mmext.engine.machine import environment, most_allocated, settled_clock
+from mmext.study.loading import untrained_model
 
 
 @torch.no_grad()
@@ -120,19 +120,12 @@ def _weighed(work: Callable[[], Any]) -> tuple[Any, int]:
     silence_profiler()
     with torch.autograd.profiler.profile(profile_memory=True) as profiler:
         result = work()
-    events = sorted(profiler.kineto_results.events(), key=lambda event: event.start_ns())
-    return result, max(itertools.accumulate(event.nbytes() for event in events if event.name() == "[memory]"))
+    return result, most_allocated(profiler)
 
 
 def _median_seconds(work: Callable[[], Any], runs: int) -> float:
-    marks = [_now()]
+    marks = [settled_clock()]
     for _ in range(runs):
         work()
-        marks.append(_now())
+        marks.append(settled_clock())
     return statistics.median(end - start for start, end in itertools.pairwise(marks))
-
-
-def _now() -> float:
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    return time.perf_counter()
