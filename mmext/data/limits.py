@@ -2,7 +2,7 @@
 
 MOST_PIXELS = 128_000_000  # street scenes reach 34 million
 MOST_CLASSES = 254  # masks are bytes, and two values are spoken for
-FARTHEST_COORDINATE = 1_000_000  # a polygon is drawn point by point along its edges
+FARTHEST_COORDINATE = 100_000  # a polygon is drawn point by point along its edges
 MOST_XML_BYTES = 16 * 2**20  # some 50,000 objects
 DEEPEST_XML = 32  # VOC's own files nest 5 deep
 

@@ -111,7 +111,7 @@ def first(**fields):
         (first(category_id=[9]), r"\[9\] is not an id"),
         (first(segmentation=[[1, 2, 3, 4, 5, 6, 7]]), "x, y pairs"),
         (first(segmentation=[[1, 2], [3, 4], [5, 9]]), "lists points"),
-        (first(segmentation=[[0, 0, 1e12, 0, 5, 5]]), "<= 1000000"),
+        (first(segmentation=[[0, 0, 1e12, 0, 5, 5]]), "<= 100000"),
         (first(segmentation={"size": [40, 30], "counts": [1200]}), r"size is \[40, 30\]"),
         (first(segmentation={"size": [30, 40], "counts": [5, 5]}), "do not add up"),
         (first(segmentation={"size": [30, 40], "counts": "0ooo1"}), "invalid RLE"),
