@@ -85,6 +85,10 @@ class Board:
         return f"{self.first.dataset}, {HEADS.get(self.first.head, self.first.head)}"
 
     @property
+    def images(self) -> int | None:
+        return self.protocol.get("eval_size")
+
+    @property
     def runs(self) -> list[Record]:
         return [run for row in self.rows for run in row.runs]
 
@@ -151,7 +155,7 @@ def _board(protocol: dict[str, Any], runs: list[tuple[dict[str, Any], Record]], 
         row.runs.sort(key=lambda run: run.seed or 0)
     board = Board(protocol, sorted(rows.values(), key=lambda row: (-row.score.mean, row.first.path)))
     if board.first.training_is_known:
-        for row, place in zip(board.rows, places([row.score for row in board.rows]), strict=True):
+        for row, place in zip(board.rows, places([row.score for row in board.rows], board.images), strict=True):
             row.place = place
     _name_variants(board.rows)
     return board

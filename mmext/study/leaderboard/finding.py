@@ -17,7 +17,8 @@ def find_records(paths: Sequence[Path]) -> tuple[list[Record], list[str]]:
     """Return the usable records, and a line on each run that is left out."""
     if missing := [path for path in paths if not path.exists()]:
         raise UserError(f"{missing[0]} does not exist. Name {_RECORD} files, or folders that hold runs at any depth.")
-    records, notices, seen = [], [], set()
+    records, seen = [], set()
+    notices: list[str] = []
     for path in paths:
         found = list(_runs_under(path, notices)) if path.is_dir() else [path]
         if not found:

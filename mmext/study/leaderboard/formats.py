@@ -29,7 +29,7 @@ _LATEX = {
     "ß": r"\ss{}",
     "ø": r"\o{}",
 }
-_ACCENTS = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
+_ACCENTS: dict[str, str] = dict(zip("\u0300\u0301\u0302\u0303\u0308\u030a\u030c\u0327", "`'^~\"rvc", strict=True))
 _LATEX_ROWS = 40  # what a page holds
 _LATEX_OPENING = r"""% Written by mmext leaderboard. A table needs booktabs and graphicx to go in another document.
 \documentclass{article}
@@ -46,13 +46,13 @@ def printable(text: str) -> str:
 
 
 def terminal(tables: Sequence[Table], notices: Sequence[str] = ()) -> str:
-    blocks = []
+    blocks: list[list[str]] = []
     for table in tables:
-        grid = [[printable(str(cell)) for cell in row] for row in (table.columns, *table.rows)]
+        grid = [list(map(printable, table.columns)), *([printable(str(cell)) for cell in row] for row in table.rows)]
         widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
         grid.insert(1, ["-" * width for width in widths])
-        pads = [str.rjust if numeric else str.ljust for numeric in table.numeric]
-        lines = ["  ".join(pad(*cell) for pad, *cell in zip(pads, row, widths, strict=True)).rstrip() for row in grid]
+        layouts = [f"{'>' if right else '<'}{width}" for right, width in zip(table.numeric, widths, strict=True)]
+        lines = ["  ".join(map(format, row, layouts)).rstrip() for row in grid]
         notes = [
             textwrap.fill(printable(note), 120, break_long_words=False, break_on_hyphens=False) for note in table.notes
         ]
@@ -111,9 +111,9 @@ def _latex(text: str) -> str:
     def spelled(match: re.Match[str]) -> str:
         if (character := match[0]) in _LATEX:
             return _LATEX[character]
-        letter, *marks = unicodedata.normalize("NFD", character)
-        if letter.isascii() and letter.isalpha() and len(marks) == 1 and marks[0] in _ACCENTS:
-            return f"\\{_ACCENTS[marks[0]]}{{{letter}}}"
+        parts = unicodedata.normalize("NFD", character)
+        if parts[0].isascii() and parts[0].isalpha() and parts[1:] in _ACCENTS:
+            return f"\\{_ACCENTS[parts[1:]]}{{{parts[0]}}}"
         return f"{{[}}U+{ord(character):04X}{{]}}"  # pdflatex stops at a character that its fonts lack
 
     return re.sub(r"[^A-Za-z0-9 .,:;()+=/!?@-]|(?<=-)-", spelled, unicodedata.normalize("NFC", printable(text)))

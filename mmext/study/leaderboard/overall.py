@@ -66,7 +66,7 @@ def _overall(boards: list[Board]) -> Overall | None:
         return None
     block = max(usable, key=lambda block: (len(block) * len(complete[block]), len(block)))
 
-    by_board = [places([own[index].score for own in complete[block]]) for index in block]
+    by_board = [places([own[index].score for own in complete[block]], boards[index].images) for index in block]
     ranked = [
         Entrant([own[index] for index in block], list(own_places))
         for own, own_places in zip(complete[block], zip(*by_board, strict=True), strict=True)

@@ -86,6 +86,7 @@ def contrast(these: dict[str, Any], those: dict[str, Any]) -> str:
 
 def summary(protocol: dict[str, Any]) -> str:
     get = protocol.get
+    parts: list[Any]
     if get("training_is_known"):
         length = f"{shown(get('steps'))} steps" if get("steps") else f"{shown(get('train_cfg.max_epochs'))} epochs"
         parts = [f"{length} at batch {shown(get('global_batch'))}"]

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-# Without repeated seeds nothing measures the noise. MoCo reports about this much for VOC's AP over five runs.
-ASSUMED_SPREAD = 0.2
+# MoCo reports about this spread of AP over five runs, on VOC2007's test images.
+_KNOWN_SPREAD, _KNOWN_IMAGES = 0.2, 4952
 _T_FOR_FEW = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}
 
 
@@ -40,16 +40,20 @@ def student_t(freedom: int) -> float:
     return _T_FOR_FEW.get(freedom) or 1.95996 + 2.3723 / freedom + 2.8225 / freedom**2 + 2.9 / freedom**3
 
 
-def pooled_spread(samples: Sequence[Sample]) -> tuple[float, int]:
-    """Return the spread between seeds over all rows, and its degrees of freedom: 0 if it is assumed."""
-    freedom = sum(sample.count - 1 for sample in samples)
+def pooled_spread(samples: Sequence[Sample], images: int | None) -> tuple[float, int]:
+    """Return the spread between seeds over all rows, and its degrees of freedom.
+
+    With no repeated seed these are 0, and the spread is assumed: a known one, enlarged for fewer scored `images`.
+    """
+    if not (freedom := sum(sample.count - 1 for sample in samples)):
+        return _KNOWN_SPREAD * math.sqrt(max(1, _KNOWN_IMAGES / (images or _KNOWN_IMAGES))), 0
     squares = sum((sample.count - 1) * (sample.spread or 0) ** 2 for sample in samples)
-    return math.sqrt(squares / freedom) if freedom else ASSUMED_SPREAD, freedom
+    return math.sqrt(squares / freedom), freedom
 
 
-def places(samples: Sequence[Sample]) -> list[Place]:
+def places(samples: Sequence[Sample], images: int | None = None) -> list[Place]:
     """Test each gap at 95%. A row is taken to be as noisy as its own seeds or the pooled ones, whichever is more."""
-    pooled, freedom = pooled_spread(samples)
+    pooled, freedom = pooled_spread(samples, images)
     t = student_t(freedom) if freedom else 1.96
     rows = [(one.mean, (t * max(pooled, one.spread or 0)) ** 2 / one.count) for one in samples]
     result = []

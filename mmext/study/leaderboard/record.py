@@ -1,7 +1,6 @@
 """What the leaderboard reads of result.json. Anything of another shape is a damaged record."""
 
 import json
-import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +14,7 @@ Scalar = str | bool | int | float | None
 Settings = dict[str, Scalar | tuple[Scalar, ...]]
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e30)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**62)]
+Finite = Annotated[float, msgspec.Meta(ge=-1e300, le=1e300)]
 Percent = Annotated[float, msgspec.Meta(ge=0, le=100.000001)]
 
 # The score that ranks a run, and those that are shown with it.
@@ -51,7 +51,7 @@ class Cost(Struct):
 
 class Line(Struct):
     steps: list[int]
-    values: list[float]
+    values: list[Finite]
 
     def __post_init__(self) -> None:
         if len(self.steps) != len(self.values):
@@ -125,7 +125,7 @@ def checked(content: dict[str, Any], path: Path) -> Record:
     except msgspec.ValidationError as error:
         raise Unusable(f"it is damaged: {error}") from error
     scores = (in_percent(name, value) for name, value in record.metrics.items() if value is not None)
-    record.metrics = {name: value for name, value in scores if math.isfinite(value)}
+    record.metrics = {name: value for name, value in scores if abs(value) < 1e30}  # which drops NaN too
     if not record.metrics.keys() & SHOWN.keys():
         raise Unusable(f"it has none of the scores {', '.join(SHOWN)}")
     for name in SHOWN[record.metric]:

@@ -128,7 +128,7 @@ def _curve(lines: list[dict[str, Any]], by_epoch: bool) -> dict[str, dict[str, l
         for name, value in ({"loss": line["loss"]} if "loss" in line else _scores(line)).items():
             if math.isfinite(value):
                 points.setdefault(name, {})[step] = value
-    curve = {}
+    curve: dict[str, dict[str, list[float]]] = {}
     for name, values in points.items():
         steps = sorted(values, reverse=True)[:: math.ceil(len(values) / _LOSS_POINTS)][::-1]
         curve[name] = {"steps": [*steps], "values": [values[step] for step in steps]}

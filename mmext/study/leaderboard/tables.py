@@ -77,13 +77,13 @@ def _notes(board: Board) -> list[str]:
     notes = [("Not the full recipe: " if board.is_shortened else "") + summary(board.protocol)]
     if board.set_apart:
         notes.append(f"Set apart from protocol 1 by: {board.set_apart}.")
-    spread, freedom = pooled_spread([row.score for row in board.rows])
+    spread, freedom = pooled_spread([row.score for row in board.rows], board.images)
     if not board.first.training_is_known:
         notes.append("Not ranked, since nothing says how these weights were trained.")
     elif freedom:
         notes.append("Mean ± standard deviation over seeds; = marks a gap within their noise, at 95%.")
     elif len(board.rows) > 1:
-        notes.append(f"One seed each, so the noise is unmeasured; = marks a gap within an assumed spread of {spread}.")
+        notes.append(f"One seed each: the noise is unmeasured. = marks a tie at an assumed spread of {spread:.2g}.")
     sizes = {count.input_size for run in board.runs if (count := run.cost.multiply_accumulates)}
     costs = [f"FLOPs are multiply-accumulates at {shown(size)}." for size in sorted(sizes)]
     costs += [f"Speed is on {board.hardware}."] if board.hardware else []
@@ -93,7 +93,7 @@ def _notes(board: Board) -> list[str]:
 def overall_table(overall: Overall) -> Table:
     first, rows = overall.boards[0], []
     for entrant in overall.entrants:
-        tasks = [_score(row and row.score) for row in entrant.rows]
+        tasks = [_score(row.score if row else None) for row in entrant.rows]
         for index, place in enumerate(entrant.places):
             tasks[index] = tasks[index]._replace(note=f"rank {place}", best=place.rank == 1)
         mean = Cell() if entrant.mean_rank is None else Cell(f"{entrant.mean_rank:.2f}", entrant.mean_rank)
@@ -101,9 +101,9 @@ def overall_table(overall: Overall) -> Table:
         rows.append([_place(overall.place(entrant)), *_entrant(entrant.row, variant), mean, *tasks])
     title = "Across tasks" + ", off the full schedules" * first.is_shortened
     title += GENERATED * first.first.generated_data
-    tasks = [f"{board.title.replace(GENERATED, '')}: {metric_name(board.first.metric)}" for board in overall.boards]
+    columns = [f"{board.title.replace(GENERATED, '')}: {metric_name(board.first.metric)}" for board in overall.boards]
     note = "By the mean rank among the backbones that ran every one of these tasks. Ties count as the better rank."
-    return Table(title, _kind(first), [note], ["Rank", "Backbone", "Pretraining", "Mean rank", *tasks], rows)
+    return Table(title, _kind(first), [note], ["Rank", "Backbone", "Pretraining", "Mean rank", *columns], rows)
 
 
 def quoted_metrics(quotes: Sequence[Quote]) -> list[str]:

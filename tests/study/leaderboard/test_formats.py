@@ -120,7 +120,8 @@ def test_the_page_sorts_filters_and_draws(chromium):
     page.expect_trace("curves", 1, "y", [2, 1.5])
     page.expect_trace("classes", 0, "y", [8, 0])
     page.click("figure", "Speed")
-    page.expect_trace("cost", 0, "x", [50, 20])
+    page.expect_trace("cost", 0, "x", [50, 20, 9])
+    page.expect_trace("cost", 0, "y", [39, 48, 48])
 
     page.click("thead", "FLOPs (G)")
     assert page.backbones() == ["large", "elsewhere", "poor", "small"]

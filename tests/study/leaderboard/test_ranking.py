@@ -41,6 +41,9 @@ def test_single_seeds_claim_no_spread_and_no_small_gap():
     out, rows = leaderboard()
     assert [(row["rank"], row["mIoU_std"]) for row in rows] == [("1", ""), ("2", ""), ("2", "")]
     assert "assumed spread" in out
+    for name, score in (("a", 45.0), ("b", 45.1), ("c", 47.0)):
+        record(name, name, score, protocol={"eval_size": 24})
+    assert [row["rank"] for row in leaderboard()[1]] == ["1"] * 3
 
 
 def test_the_t_quantile_is_scipys():
@@ -238,6 +241,7 @@ def test_a_damaged_record_is_named_and_the_rest_still_show():
         {"cost": {"parameters": float("inf")}},
         {"recipe": {"a": {"b": 1}}},
         {"curve": {"loss": {"steps": [1], "values": []}}},
+        {"curve": {"loss": {"steps": [1], "values": [float("nan")]}}},
     ]
     for index, change in enumerate(changes):
         record(f"odd{index}").write_text(json.dumps(whole | {"seed": 1} | change))

@@ -108,9 +108,14 @@ function measuredTraces(points, cost) {
       ? points.map((point) => dots([point], { name: asText(point.name) }))
       : [dots(points, { mode: "markers+text", text, textposition: "top center", showlegend: false })];
   const quoted = points.filter((point) => point.quoted?.costs[cost]);
+  // The front's last step runs on to the dearest row.
+  const { sign } = COSTS[cost];
+  const dearest = sign * Math.max(...points.map((point) => sign * point.costs[cost]));
+  const end = front.slice(-1).filter((best) => best.costs[cost] !== dearest);
+  const steps = [...front, ...end.map((best) => ({ ...best, costs: { [cost]: dearest } }))];
   const line = { shape: "hv", dash: "dot", width: 1.5, color: GREY };
   return [
-    markers(front, cost, { name: "Pareto front", mode: "lines", hoverinfo: "skip", line, legendrank: 2000 }),
+    markers(steps, cost, { name: "Pareto front", mode: "lines", hoverinfo: "skip", line, legendrank: 2000 }),
     ...measured,
     quotedMarkers(quoted.map((point) => point.quoted), cost, "Quoted", quoted.map((point) => point.colour)),
   ];
@@ -129,7 +134,7 @@ function costFigure(section, data, shown) {
     const traces = data.quoted
       ? families.map((name) => quotedMarkers(ofFamily(name), cost, name, ofFamily(name)[0].colour))
       : measuredTraces(points, cost);
-    plot(target, traces, { title: COSTS[cost].axis }, { title: data.label });
+    plot(target, traces, { title: COSTS[cost].axis, rangemode: "nonnegative" }, { title: data.label });
   };
   return figure(section, "Score against cost", [choice], draw, "cost");
 }
