@@ -8,6 +8,7 @@ from typing import Any
 import cv2
 import kornia_rs
 import numpy as np
+import simplejpeg
 from mmcv.transforms import BaseTransform
 from PIL import ExifTags, Image, UnidentifiedImageError
 
@@ -55,16 +56,33 @@ def stored_pixels(image: Any) -> np.ndarray:
     return np.array(image)
 
 
-def read_rgb(path: str) -> np.ndarray:
+def _clean_jpeg(path: str, channels: str) -> np.ndarray | None:
+    """Give Pillow's pixels sooner than OpenCV does. Any flaw, even a harmless one, is left for Pillow to judge."""
+    with suppress(OSError, ValueError), open(path, "rb", buffering=0) as file:
+        data = file.read()
+        height, width, space, _ = simplejpeg.decode_jpeg_header(data)
+        if height * width <= MOST_PIXELS and space in ("YCbCr", "Gray"):
+            return simplejpeg.decode_jpeg(data, channels)
+    return None
+
+
+def _read_colours(path: str, channels: str) -> np.ndarray:
     """Refuses a cut-off file, which OpenCV's `imread` would fill with grey."""
+    if str(path).lower().endswith((".jpg", ".jpeg")) and (pixels := _clean_jpeg(path, channels)) is not None:
+        return pixels
     with opened(path, whole=True) as image:
         if image.mode.startswith(("I", "F")):  # converting would clip nearly every value to white
             raise UserError(f"{path} has more than 8 bits a pixel (mode {image.mode}). Convert it to 8 bits.")
-        if image.format == "JPEG":
-            # It gives Pillow's pixels sooner, but declines CMYK and even harmless flaws, so Pillow judges those.
-            with suppress(Exception):
-                return kornia_rs.io.decode_image_jpegturbo(image.fp.getvalue(), "rgb")
-        return stored_pixels(image if image.mode == "RGB" else image.convert("RGB"))
+        rgb = stored_pixels(image if image.mode == "RGB" else image.convert("RGB"))
+    return rgb if channels == "RGB" else cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR)
+
+
+def read_rgb(path: str) -> np.ndarray:
+    return _read_colours(path, "RGB")
+
+
+def read_bgr(path: str) -> np.ndarray:
+    return _read_colours(path, "BGR")
 
 
 @TRANSFORMS.register_module()
@@ -72,7 +90,7 @@ class LoadImage(BaseTransform):
     """Like `LoadImageFromFile`, but it refuses a damaged file or a size that the labels do not state."""
 
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
-        image = cv2.cvtColor(read_rgb(results["img_path"]), cv2.COLOR_RGB2BGR)
+        image = read_bgr(results["img_path"])
         height, width = image.shape[:2]
         stated = results.get("width", width), results.get("height", height)
         if stated != (width, height):

@@ -14,7 +14,7 @@ from PIL import Image
 
 from mmext.data import ADE20K, MaskFolders, VocSegmentation
 from mmext.data.generated import save_image, scenes
-from mmext.data.images import read_rgb
+from mmext.data.images import read_bgr, read_rgb
 from mmext.data.survey import survey
 from mmext.errors import UserError
 from tests.data.test_segmentation import FOLDERS, first_mask, write_pair
@@ -115,6 +115,7 @@ def test_a_numbering_that_cannot_hold_is_refused(tmp_path, options, message):
     [
         *(("a.jpg", mode, {}) for mode in ("RGB", "L", "CMYK")),
         ("a.jpg", "RGB", dict(progressive=True)),
+        ("a.jpg", "RGB", dict(format="PNG")),
         *(("a.png", mode, {}) for mode in ("RGB", "L", "P", "RGBA", "1")),
         ("a.png", "RGB", dict(transparency=(0, 0, 0))),
         *((f"a.{suffix}", "RGB", {}) for suffix in ("bmp", "tif", "webp")),
@@ -124,6 +125,7 @@ def test_an_image_gives_pillows_pixels_and_is_refused_when_cut_off(tmp_path, nam
     path = tmp_path / name
     PHOTO.convert(mode).save(path, **options)
     np.testing.assert_array_equal(read_rgb(path), Image.open(path).convert("RGB"))
+    np.testing.assert_array_equal(read_bgr(path), read_rgb(path)[..., ::-1])
     for size in (path.stat().st_size - 30, path.stat().st_size // 2, 20, 0):
         os.truncate(path, size)
         with pytest.raises(UserError, match=name):
