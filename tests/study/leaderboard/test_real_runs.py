@@ -10,10 +10,12 @@ import pytest
 from mmengine.config import Config
 from mmengine.runner import Runner
 
+from mmext.engine.config import read_config
 from mmext.engine.curve import Curve
 from mmext.engine.rcnn_parts import narrow_heads
+from mmext.engine.recipe import recipe_of
 from tests.helpers import call, narrow_config, run
-from tests.study.leaderboard.records import leaderboard
+from tests.study.leaderboard.records import leaderboard, record
 
 SEGMENTATION = "upernet_convnext_tiny_ade20k"
 
@@ -124,3 +126,11 @@ def test_stock_work_directories_are_imported(data):
     assert (third["head"], third["dataset"], third["pretraining"]) == ("mask_rcnn", "COCO", "none")
     assert float(third["box_AP"]) == pytest.approx(38.2) and third["protocol"].startswith("1 epochs at batch 2")
     assert f"{cut.parent.parent} is left out: it has no validation at the end" in out and not Path("ran").exists()
+
+
+@pytest.mark.parametrize("pattern", ["upernet_{}_cityscapes", "cascade_mask_rcnn_{}_coco"])
+def test_the_four_families_own_configs_share_a_protocol(pattern):
+    for family in ("replknet31b", "cvt13", "convnext_tiny", "mscn_r50"):
+        record(family, family, recipe=recipe_of(read_config(pattern.format(family))))
+    _, rows = leaderboard()
+    assert len(rows) == 4 and len({row["table"] for row in rows}) == 1
