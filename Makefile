@@ -29,7 +29,10 @@ lint: install
 	$(BIN)/mypy
 
 bench: install
-	$(BIN)/python -m benchmarks.depthwise
-	$(BIN)/python -m benchmarks.step
-	$(BIN)/python -m benchmarks.views
-	$(BIN)/python -m benchmarks.loader_memory
+	$(BIN)/python -m benchmarks.step --best
+	$(BIN)/python -m benchmarks.step --amp
+	$(BIN)/python -m benchmarks.step --test --best
+	$(BIN)/python -m benchmarks.step --test --amp
+	for name in depthwise masks scoring labels reading leaderboard views loader_memory; do \
+		$(BIN)/python -m benchmarks.$$name || exit; \
+	done

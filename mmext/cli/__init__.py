@@ -1,6 +1,7 @@
 """The `mmext` command. Heavy libraries are imported only by the verb that needs them."""
 
 import errno
+import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
@@ -30,6 +31,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print(f"mmext {args.verb}: interrupted.", file=sys.stderr)
         return 130
+    except BrokenPipeError:  # as in `mmext leaderboard | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     return 0
 
 

@@ -3,20 +3,14 @@
 import argparse
 import textwrap
 
-from mmext.cli.options import AddVerb, add_run, at_least, picked
+from mmext.cli.options import AddVerb, add_training, at_least, picked
 from mmext.engine.flags import Flags
 from mmext.errors import UserError
 
 
 def add_verbs(add: AddVerb) -> None:
     verb = add("check", check, "list every problem with a run's config, weights and data, on a CPU")
-    add_run(verb)
-    as_for_train = verb.add_argument_group("as for train")
-    as_for_train.add_argument("--pretrained", metavar="SOURCE")
-    for flag in ("--iters", "--batch-size", "--micro-batch"):
-        as_for_train.add_argument(flag, type=at_least(1), metavar="N")
-    as_for_train.add_argument("--compile", action="store_true")
-    as_for_train.add_argument("--resume", nargs="?", const=True, default=False, metavar="FILE")
+    add_training(verb)
     verb.add_argument(
         "--gpus", type=at_least(1), default=1, metavar="N", help="the processes that will share the batch"
     )

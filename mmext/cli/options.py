@@ -75,6 +75,28 @@ def add_run(verb: argparse.ArgumentParser) -> None:
     verb.add_argument("--local-rank", "--local_rank", help=argparse.SUPPRESS)  # from torch.distributed.launch
 
 
+def add_training(verb: argparse.ArgumentParser) -> None:
+    add_run(verb)
+    verb.add_argument("--pretrained", metavar="SOURCE", help="a file, a URL, a Hugging Face id, or none")
+    verb.add_argument("--iters", type=at_least(1), metavar="N", help="optimiser steps; the schedule shrinks")
+    verb.add_argument("--batch-size", type=at_least(1), metavar="N", help="the global batch")
+    verb.add_argument(
+        "--micro-batch",
+        type=at_least(1),
+        metavar="N",
+        help="images a process takes at once; batch norm sees fewer",
+    )
+    verb.add_argument("--compile", action="store_true", help="torch.compile the backbone and the dense heads")
+    verb.add_argument(
+        "--resume",
+        nargs="?",
+        const=True,
+        default=False,
+        metavar="FILE",
+        help="continue from the newest checkpoint",
+    )
+
+
 def add_resources(verb: argparse.ArgumentParser) -> None:
     verb.add_argument("--partition")
     verb.add_argument("--job-name", default=Resources.job_name)

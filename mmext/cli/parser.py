@@ -5,7 +5,15 @@ from typing import Any
 
 import mmext
 from mmext.cli import check, leaderboard, models, sweep, verbs
-from mmext.cli.options import add_backbone_and_seed, add_config, add_json, add_resources, add_run, at_least
+from mmext.cli.options import (
+    add_backbone_and_seed,
+    add_config,
+    add_json,
+    add_resources,
+    add_run,
+    add_training,
+    at_least,
+)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -22,25 +30,7 @@ def build_parser() -> argparse.ArgumentParser:
     demo.add_argument("--work-dir", metavar="DIR", default="work_dirs/demo")
 
     train = add("train", verbs.train, "train, evaluate at the end, and write result.json")
-    add_run(train)
-    train.add_argument("--pretrained", metavar="SOURCE", help="a file, a URL, a Hugging Face id, or none")
-    train.add_argument("--iters", type=at_least(1), metavar="N", help="optimiser steps; the schedule shrinks")
-    train.add_argument("--batch-size", type=at_least(1), metavar="N", help="the global batch")
-    train.add_argument(
-        "--micro-batch",
-        type=at_least(1),
-        metavar="N",
-        help="images a process takes at once; batch norm sees fewer",
-    )
-    train.add_argument("--compile", action="store_true", help="torch.compile the backbone and the dense heads")
-    train.add_argument(
-        "--resume",
-        nargs="?",
-        const=True,
-        default=False,
-        metavar="FILE",
-        help="continue from the newest checkpoint",
-    )
+    add_training(train)
 
     test = add("test", verbs.test, "evaluate a checkpoint; write result.json and the predictions")
     add_run(test)
@@ -73,5 +63,5 @@ def build_parser() -> argparse.ArgumentParser:
 
     for group in (check, sweep, leaderboard, models):
         group.add_verbs(add)
-    add("list", verbs.list_shipped, "show the shipped configs and backbones")
+    add("list", verbs.list_shipped, "show the shipped configs, backbones and studies")
     return parser

@@ -10,7 +10,7 @@ from mmext.cli.options import picked
 from mmext.engine import submission
 from mmext.engine.flags import Flags
 from mmext.engine.signals import deferred_stops
-from mmext.files import shipped_backbones, shipped_configs
+from mmext.files import shipped_backbones, shipped_configs, shipped_studies
 
 
 def _rounded(metrics: Mapping[str, float | None]) -> str:
@@ -85,3 +85,4 @@ def views(args: Namespace) -> None:
 def list_shipped(_args: Namespace) -> None:
     print("Configs", *shipped_configs(), sep="\n  ")
     print("\nBackbones, for --backbone", *shipped_backbones(), "timm/<model>", sep="\n  ")
+    print("\nStudies, for sweep", *shipped_studies(), sep="\n  ")

@@ -26,8 +26,10 @@ def main() -> int:
     from torch.distributed import run
     from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
+    args = run.parse_args(["--signals-to-handle=SIGINT,SIGHUP,SIGQUIT", *sys.argv[1:]])
+    args.training_script_args = [word.replace("$", "$$") for word in args.training_script_args]  # read as templates
     try:
-        run.run(run.parse_args(["--signals-to-handle=SIGINT,SIGHUP,SIGQUIT", *sys.argv[1:]]))
+        run.run(args)
     except ChildFailedError as error:
         rank, failure = error.get_first_failure()
         if failure.exitcode < 0:

@@ -1,5 +1,6 @@
 """What every data set shares: a name, a split, classes, and clear words when files are absent."""
 
+import colorsys
 import gc
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -7,7 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from mmengine.dataset import BaseDataset
 from mmengine.logging import print_log
 
@@ -60,8 +60,7 @@ class Split(BaseDataset):
         if twice := repeated(self.classes):
             raise UserError(f"metainfo.classes of {self.name} repeats {some(twice)}. Name each class once.")
         if len(self._metainfo.get("palette", ())) != len(self.classes):
-            colours = np.random.default_rng(0).integers(32, 256, (len(self.classes), 3))
-            self._metainfo["palette"] = [tuple(colour) for colour in colours.tolist()]
+            self._metainfo["palette"] = list(map(_distinct_colour, range(len(self.classes))))
         if not lazy:
             self.full_init()
 
@@ -129,3 +128,9 @@ def collector_paused() -> Iterator[None]:
             gc.unfreeze()
         if was_on:
             gc.enable()
+
+
+def _distinct_colour(index: int) -> tuple[int, ...]:
+    """Step the hue by the golden ratio, which keeps any number of them far apart."""
+    rgb = colorsys.hsv_to_rgb(index * 0.618034 % 1, (0.9, 0.55)[index // 3 % 2], (1.0, 0.8, 0.6)[index % 3])
+    return tuple(round(255 * value) for value in rgb)

@@ -21,7 +21,7 @@ from mmext.engine.config import configure, configure_training, datasets_of, read
 from mmext.engine.flags import Flags
 from mmext.engine.footprint import backbones_in
 from mmext.engine.hooks.batch import GlobalBatchHook
-from mmext.engine.loops import _introduce
+from mmext.engine.loops import introduce
 from mmext.engine.overrides import apply_overrides
 from mmext.errors import UserError
 from mmext.evaluation import SavedPredictionsMetric
@@ -196,7 +196,7 @@ class _Checker:
         ours = isinstance(kind, type) and issubclass(kind, Split)
         dataset = DATASETS.build({**settings, "lazy_init": True} if ours else settings)
         with self.noting("count the classes"):
-            _introduce(dataset, self._as_one_process())
+            introduce(dataset, self._as_one_process())
         if not ours:
             self.say(f"Data: {settings['type']} is not one of mmext's readers, so its files were not read")
             return []

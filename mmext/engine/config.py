@@ -1,6 +1,5 @@
 """From a config's name and the flags to the config that runs."""
 
-import difflib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,20 +11,7 @@ from mmext.engine.compose import LOADERS, use_backbone
 from mmext.engine.flags import Flags
 from mmext.engine.overrides import apply_overrides
 from mmext.errors import UserError
-from mmext.files import shipped_configs
-
-
-def find_config(name: str) -> Path:
-    """`name` is a path, or a shipped config's name with or without its folder."""
-    if Path(name).is_file():
-        return Path(name)
-    shipped = shipped_configs()
-    names = {path.stem: path for path in reversed(shipped.values())} | shipped
-    bare = name.removesuffix(".py").removeprefix("configs/")
-    if bare not in names:
-        close = "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(bare, names, n=1))
-        raise UserError(f"{name} is neither a file nor a shipped config.{close} `mmext list` shows them all.")
-    return names[bare]
+from mmext.files import find_config
 
 
 def read_config(name: str) -> Config:

@@ -28,7 +28,7 @@ def bare_model(runner: Any) -> Any:
     return runner.model.module if is_model_wrapper(runner.model) else runner.model
 
 
-def _introduce(dataset: Any, runner: Any) -> None:
+def introduce(dataset: Any, runner: Any) -> None:
     """Show the data set's classes to the visualiser, and check that the heads have as many."""
     runner.visualizer.dataset_meta = dataset.metainfo
     classes = len(dataset.metainfo.get("classes") or ())
@@ -79,7 +79,7 @@ class TrainLoop(BaseLoop):
         dataset = SeededDataset(DATASETS.build(dataloader["dataset"]))
         sampler = {**dataloader["sampler"], "global_batch": self.global_batch}
         super().__init__(runner, suited_to_machine({**dataloader, "dataset": dataset, "sampler": sampler}))
-        _introduce(dataset, runner)
+        introduce(dataset, runner)
         self.max_iters = max_iters or math.ceil((max_epochs or 0) * len(dataset) / self.global_batch)
         if self.max_iters < 1 or (max_iters and max_epochs):
             raise UserError("train_cfg needs a positive max_iters or max_epochs, and the other set to None.")
@@ -176,7 +176,7 @@ class EvaluationLoop(BaseLoop):
         super().__init__(runner, suited_to_machine(dataloader))
         self.precision, self.tta_model = precision, tta_model
         dataset = self.dataloader.dataset
-        _introduce(dataset, runner)
+        introduce(dataset, runner)
         self.evaluator = runner.build_evaluator(evaluator)
         self.evaluator.dataset_meta = dataset.metainfo
         for metric in self.evaluator.metrics:

@@ -15,12 +15,11 @@ from mmext.engine.curve import Curve
 from mmext.engine.loops import EvaluationLoop, bare_model
 from mmext.engine.machine import environment
 from mmext.engine.recipe import flattened, plain
-from mmext.engine.work_dir import RECORD
+from mmext.engine.work_dir import RECORD, SCHEMA
 from mmext.errors import Stop
 from mmext.evaluation import SavedPredictionsMetric
 from mmext.files import replacing
 
-SCHEMA = 1
 _TRAINING_PROTOCOL = (
     "global_batch",
     "bn_batch",
@@ -63,6 +62,7 @@ def make_record(runner: Any, loop: EvaluationLoop | None, facts: dict[str, Any])
         },
         "precision": facts.get("precision"),
         "dropped": facts.get("dropped", {}),
+        "eval_dropped": dict(getattr(dataset, "dropped", {})) if loop else {},
         "skipped_steps": facts.get("skipped_steps"),
         "environment": environment(),
         "recipe": facts.get("recipe"),

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from mmext.errors import UserError
 
-RECORD = "result.json"
+RECORD, SCHEMA = "result.json", 1
 _LOCK = ".lock"
 _HELD = (errno.EACCES, errno.EAGAIN)
 

@@ -42,7 +42,7 @@ class Segmentor(FitsBackbone, EncoderDecoder):
                 if sample.get("flip") and sample.flip_direction == direction:
                     matrix = matrix.flip(0)
                 matrices.append(resized_rows(matrix, final, self.align_corners))
-            labels, resized = resized_argmax(logits, *matrices, keep_logits=self.keeps_logits)
+            labels, resized = resized_argmax(logits, matrices[0], matrices[1], self.keeps_logits)
             sample.pred_sem_seg = PixelData(data=labels[None])
             if resized is not None:
                 sample.seg_logits = PixelData(data=resized)

@@ -45,7 +45,7 @@ class DeferredMasks(BitmapMasks):
 
     def _with(self, **changes: Any) -> Self:
         changed = copy.copy(self)
-        vars(changed).update(changes)
+        changed.__dict__.update(changes)
         changed.height, changed.width = len(changed.rows), len(changed.columns)
         return changed
 

@@ -121,8 +121,8 @@ def test_resuming_at_step_100_000_reads_no_skipped_image(data, monkeypatch):
     checkpoint = torch.load("run/iter_1.pth")
     checkpoint["meta"]["iter"] = 100_000
     torch.save(checkpoint, "run/iter_100000.pth")
-    read, read_rgb = [], images.read_rgb
-    monkeypatch.setattr(images, "read_rgb", lambda path: read.append(path) or read_rgb(path))
+    read, read_bgr = [], images.read_bgr
+    monkeypatch.setattr(images, "read_bgr", lambda path: read.append(path) or read_bgr(path))
     assert run(*command)["protocol"]["samples_seen"] == 200_002
     read = [path for path in read if "training" in os.path.basename(path)]
     assert len(read) == 4 and read[:2] == read[2:]  # the last batch: once to plan memory, once to train

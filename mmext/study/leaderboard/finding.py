@@ -5,18 +5,18 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from mmext.engine.work_dir import RECORD
 from mmext.errors import UserError
 from mmext.study.leaderboard.record import Record, Unusable, read_record
 from mmext.study.leaderboard.stock import import_run
 
-_RECORD = "result.json"
 _SESSION = re.compile(r"\d{8}_\d{6}")  # mmengine's folder for one start of a run
 
 
 def find_records(paths: Sequence[Path]) -> tuple[list[Record], list[str]]:
     """Return the usable records, and a line on each run that is left out."""
     if missing := [path for path in paths if not path.exists()]:
-        raise UserError(f"{missing[0]} does not exist. Name {_RECORD} files, or folders that hold runs at any depth.")
+        raise UserError(f"{missing[0]} does not exist. Name {RECORD} files, or folders that hold runs at any depth.")
     records, seen = [], set()
     notices: list[str] = []
     for path in paths:
@@ -49,11 +49,11 @@ def _runs_under(root: Path, notices: list[str]) -> Iterator[Path]:
         sessions = sorted(
             name for name in folders if _SESSION.fullmatch(name) and os.path.isdir(f"{parent}/{name}/vis_data")
         )
-        if _RECORD in files:
-            yield Path(parent, _RECORD)
+        if RECORD in files:
+            yield Path(parent, RECORD)
         elif ".lock" in files and sessions:  # only mmext locks its work directories
-            notices.append(f"{parent} is left out: it has no {_RECORD} yet.")
+            notices.append(f"{parent} is left out: it has no {RECORD} yet.")
         else:
             yield from (Path(parent, name) for name in sessions)
-        outputs = {*sessions, "predictions", "overlays"} if sessions or _RECORD in files else ()
+        outputs = {*sessions, "predictions", "overlays"} if sessions or RECORD in files else ()
         folders[:] = sorted(name for name in folders if name not in outputs and not name.startswith("."))

@@ -9,7 +9,8 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Struct
 
-SCHEMA = 1
+from mmext.engine.work_dir import SCHEMA
+
 Scalar = str | bool | int | float | None
 Settings = dict[str, Scalar | tuple[Scalar, ...]]
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e30)]

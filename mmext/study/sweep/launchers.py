@@ -74,7 +74,6 @@ class Local:
         if self.processes == 1:
             return [sys.executable, "-u", *train]
         torchrun = ["mmext.compat.torchrun", "--standalone", "--local-addr=127.0.0.1"]
-        train = [word.replace("$", "$$") for word in train]  # torchrun reads each argument as a string.Template
         return [sys.executable, "-m", *torchrun, f"--nproc-per-node={self.processes}", *train, "--launcher=pytorch"]
 
     def wait(self) -> None:
