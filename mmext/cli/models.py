@@ -42,7 +42,7 @@ def add_verbs(add: AddVerb) -> None:
     verb.add_argument("checkpoint")
     verb.add_argument("images", nargs="+", help="image files and folders")
     verb.add_argument("--out", type=Path, default="work_dirs/predict", metavar="DIR", help="default: %(default)s")
-    verb.add_argument("--least-score", type=float, default=0.3, metavar="P", help="of the detections drawn (0.3)")
+    verb.add_argument("--least-score", type=_score, default=0.3, metavar="P", help="of the detections drawn (0.3)")
     verb.add_argument("--tta", action="store_true", help="segment at six scales, each also flipped")
     _add_amp(verb)
 
@@ -71,6 +71,16 @@ def _size(text: str) -> list[int]:
     return [int(side) for side in match.groups()]
 
 
+def _score(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"must be from 0 to 1, as in 0.3, not {text}")
+    return float(text)
+
+
+def _figure(value: float) -> str:
+    return f"{value:.1f}" if value >= 1 else f"{value:.2g}"
+
+
 def _print_table(rows: list[list[str]]) -> None:
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     for title, *cells in rows:
@@ -86,7 +96,7 @@ def profile(args: argparse.Namespace) -> None:
         return
     print(f"{report['backbone']} + {report['head']}, one image of {'x'.join(map(str, report['input_size']))}")
     costs = [
-        [title, *("n/a" if value is None else f"{value / unit:.1f}" for value in report[key].values())]
+        [title, *("n/a" if value is None else _figure(value / unit) for value in report[key].values())]
         for key, title, unit in _COSTS
         if key in report
     ]

@@ -77,7 +77,9 @@ def probe(args: Namespace) -> None:
 
 def views(args: Namespace) -> None:
     from mmext.engine import pretraining
+    from mmext.study.paths import claim
 
+    claim(Path(args.out))
     pretraining.draw_views(picked(Flags, args), args.image, Path(args.out), args.draws)
     print(f"Views: {args.out}")
 

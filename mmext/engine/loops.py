@@ -211,12 +211,13 @@ class EvaluationLoop(BaseLoop):
             for buffer in model.buffers():  # unsynchronised norms differ, and the checkpoint holds rank 0's
                 broadcast(buffer)
         only_ours = all(isinstance(metric, SavedPredictionsMetric) for metric in self.evaluator.metrics)
-        trained = model.backbone
+        trained, tuning = model.backbone, torch.backends.cudnn.benchmark
+        torch.backends.cudnn.benchmark = False  # cuDNN would tune, and torch compile, again for each size of image
         try:
-            with torch.compiler.set_stance("force_eager"):  # compiled parts would compile again for each size of image
+            with torch.compiler.set_stance("force_eager"):
                 yield in_inference_form(model, self.tta_model, keeps_logits=not only_ours)
         finally:
-            model.backbone, model.keeps_logits = trained, True
+            model.backbone, model.keeps_logits, torch.backends.cudnn.benchmark = trained, True, tuning
 
 
 @LOOPS.register_module()

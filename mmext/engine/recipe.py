@@ -7,16 +7,10 @@ import numpy as np
 from mmengine.config import Config
 from torch import Tensor
 
+from mmext.ops.depthwise import _METHODS as _CONVOLUTION_METHODS
+
 # These may differ between two parts of one run: where things lie, and how the work is divided.
-_INCIDENTAL = {
-    "data_root",
-    "init_cfg",
-    "with_cp",
-    "method",
-    "accumulative_counts",
-    "val_interval",
-    "val_begin",
-}
+_INCIDENTAL = {"data_root", "with_cp", "accumulative_counts", "val_interval", "val_begin"}
 
 
 def plain(value: Any) -> Any:
@@ -36,10 +30,17 @@ def flattened(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
         value = dict(enumerate(value))
     if isinstance(value, Mapping):
         for key, item in value.items():
-            if key not in _INCIDENTAL:
+            if not _is_incidental(key, item):
                 yield from flattened(item, f"{name}.{key}".removeprefix("."))
     elif value is not None:
         yield name, plain(list(value) if isinstance(value, tuple) else value)
+
+
+def _is_incidental(key: Any, value: Any) -> bool:
+    if key == "init_cfg":  # starting weights are known by their hash
+        return isinstance(value, Mapping) and value.get("type") == "Pretrained"
+    # A user's own module may have a `method` too.
+    return key in _INCIDENTAL or (key == "method" and value in _CONVOLUTION_METHODS)
 
 
 def recipe_of(cfg: Config) -> dict[str, Any]:

@@ -43,6 +43,7 @@ def make_record(runner: Any, loop: EvaluationLoop | None, facts: dict[str, Any])
         "config": Path(cfg.filename).stem,
         "task": cfg.task,
         "backbone": facts.get("backbone") or cfg.backbone,
+        "backbone_code": facts.get("backbone_code"),
         "head": cfg.head,
         "dataset": getattr(dataset, "name", type(dataset).__name__),
         "generated_data": getattr(dataset, "generated", False),
@@ -100,10 +101,11 @@ def _test_protocol(cfg: Any, loop: EvaluationLoop | None) -> dict[str, Any]:
 
 def _test_recipe(cfg: Any, loop: EvaluationLoop, trained: dict[str, Any] | None) -> dict[str, Any]:
     """Return the settings of the evaluation, and those of the model that its training does not account for."""
-    settled = ("test_cfg", "backbone") if trained else ("test_cfg",)  # by the protocol, and by the weights
-    model = flattened({key: value for key, value in cfg.model.items() if key not in settled}, "model")
+    model = dict(flattened({key: value for key, value in cfg.model.items() if key != "test_cfg"}, "model"))
+    if trained:
+        model.pop("model.backbone.merged", None)  # an exported model computes the same
     evaluation = {"dataset": cfg[f"{loop.stage}_dataloader"].dataset, "evaluator": cfg[f"{loop.stage}_evaluator"]}
-    return dict(flattened(evaluation, "test")) | {key: v for key, v in model if (trained or {}).get(key) != v}
+    return dict(flattened(evaluation, "test")) | {key: v for key, v in model.items() if (trained or {}).get(key) != v}
 
 
 def _digest(dataset: Any) -> str:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +15,17 @@ from mmengine.registry import DATASETS, METRICS
 from mmext.backbones import Backbone
 from mmext.checkpoints import Checkpoint, read_checkpoint
 from mmext.engine import work_dir
+from mmext.engine.compose import use_backbone
 from mmext.engine.config import configure_testing, read_config
 from mmext.engine.flags import Flags
 from mmext.engine.launching import decided_by_first, process_group
+from mmext.engine.loops import bare_model
 from mmext.engine.machine import peak_memory
-from mmext.engine.recipe import flattened
+from mmext.engine.own_code import code_digest, code_history
+from mmext.engine.recipe import differences, flattened
 from mmext.engine.record import make_record, write_record
 from mmext.engine.runner import Runner
-from mmext.errors import UserError
+from mmext.errors import UserError, some
 from mmext.evaluation import SavedPredictionsMetric, Scores
 from mmext.registry import MODELS
 
@@ -43,6 +47,7 @@ def evaluate(flags: Flags, source: str) -> Path | None:
         cfg.work_dir = decided_by_first(claim)
         runner = Runner.from_cfg(cfg)
         require_same_classes(facts, runner.test_loop.dataloader.dataset, source)
+        code = code_history(facts.get("backbone_code"), code_digest(bare_model(runner).backbone))
         runner.start_from(source, resume=False)
         runner.load_or_resume()
         started = time.perf_counter()
@@ -50,7 +55,7 @@ def evaluate(flags: Flags, source: str) -> Path | None:
         if not is_main_process():
             return None
         seconds, images = time.perf_counter() - started, len(runner.test_dataloader.dataset)
-        record = make_record(runner, runner.test_loop, facts)
+        record = make_record(runner, runner.test_loop, facts | {"backbone_code": code})
         record["test_cost"] = {
             "seconds": seconds,
             "images_per_second": images / seconds,
@@ -62,15 +67,43 @@ def evaluate(flags: Flags, source: str) -> Path | None:
 def read_trained(flags: Flags, source: str) -> tuple[Config, Checkpoint]:
     """Return the config under which the checkpoint at `source` is tested, and the checkpoint."""
     cfg, checkpoint = read_config(flags.config), read_checkpoint(source)
-    if checkpoint.facts and not flags.backbone:
-        restore_backbone(cfg, checkpoint.facts, source)
-    configure_testing(cfg, flags)
+    facts, stored = checkpoint.facts, checkpoint.facts.get("backbone_config", {})
+    if flags.backbone:
+        use_backbone(cfg, flags.backbone)
+        cfg.swapped_backbone = flags.backbone
+    if facts and (not flags.backbone or names_trained_backbone(cfg, facts)):
+        restore_backbone(cfg, facts, source)
+    configure_testing(cfg, replace(flags, backbone=None))
     if not cfg.get("test_cfg"):
         raise UserError(f"{flags.config} has no test split.")
-    stored = checkpoint.facts.get("backbone_config", {})
-    if stored.get("merged") and stored["type"] == cfg.model.backbone.type:  # which --backbone cannot say
-        cfg.model.backbone.merged = True
+    if _is_kind(cfg, stored):
+        if stored.get("merged"):  # which --backbone cannot say
+            cfg.model.backbone.merged = True
+        _require_trained_arguments(cfg, stored, flags, source)
     return cfg, checkpoint
+
+
+def names_trained_backbone(cfg: Config, facts: dict[str, Any]) -> bool:
+    """If so, the name only supplies the class, and the arguments are those of the training."""
+    return cfg.backbone == facts.get("backbone") and _is_kind(cfg, facts["backbone_config"])
+
+
+def _is_kind(cfg: Config, stored: dict[str, Any]) -> bool:
+    return stored.get("type") == cfg.model.backbone.type
+
+
+def _require_trained_arguments(cfg: Config, stored: dict[str, Any], flags: Flags, source: str) -> None:
+    """Weights also load under other arguments, such as another activation, and then give another score."""
+    free = (*flags.cfg_options, "model.backbone.init_cfg", "model.backbone.drop_path_rate")
+    then, now = (
+        {key: value for key, value in flattened(arguments, "model.backbone") if not key.startswith(free)}
+        for arguments in (stored, cfg.model.backbone)
+    )
+    if changed := differences(then, now):
+        raise UserError(
+            f"{source} was trained with another backbone: {some(changed)}. "
+            "Give the training's --backbone and --cfg-options."
+        )
 
 
 def restore_backbone(cfg: Config, facts: dict[str, Any], source: str) -> None:
@@ -82,13 +115,16 @@ def restore_backbone(cfg: Config, facts: dict[str, Any], source: str) -> None:
     if isinstance(kind, type) and issubclass(kind, Backbone) and not nested:
         cfg.model.backbone = {**stored, "init_cfg": cfg.model.backbone.get("init_cfg")}
     elif stored["type"] != cfg.model.backbone.type:
-        raise UserError(f"{source} was trained with {stored['type']}. Name that backbone's file with --backbone.")
+        raise UserError(
+            f"{source} was trained with {stored['type']}. Name that backbone's file with --backbone, "
+            "or to erf as FILE.py=CHECKPOINT."
+        )
     cfg.backbone = facts["backbone"]
 
 
 def require_same_classes(facts: dict[str, Any], dataset: Any, source: str) -> None:
     trained, scored = list(facts.get("classes") or ()), list(dataset.metainfo.get("classes") or ())
-    if trained != scored and sorted(trained) == sorted(scored):
+    if any(then != now and then in scored for then, now in zip(trained, scored, strict=False)):
         raise UserError(f"{source} was trained with the classes in another order: {trained}. List them so.")
 
 

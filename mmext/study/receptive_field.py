@@ -20,7 +20,7 @@ from mmext.checkpoints import read_checkpoint
 from mmext.data.images import read_rgb
 from mmext.engine.config import configure, read_config
 from mmext.engine.flags import Flags
-from mmext.engine.testing import restore_backbone
+from mmext.engine.testing import names_trained_backbone, restore_backbone
 from mmext.errors import UserError
 from mmext.files import replacing
 from mmext.study.loading import input_stage, pretrained_model
@@ -82,6 +82,8 @@ def _config_of(argument: str) -> Config:
     else:
         name, _, weights = (argument, "", "") if Path(argument).is_file() else argument.partition("=")
         configure(cfg, Flags(_HOST, backbone=name, pretrained=weights))
+        if Path(weights).is_file() and names_trained_backbone(cfg, facts := read_checkpoint(weights).facts):
+            restore_backbone(cfg, facts, weights)
         if not (cfg.model.backbone.init_cfg or {"checkpoint": "none"})["checkpoint"]:
             raise UserError(f"{name} has no default weights. Write {name}=WEIGHTS, or {name}=none for random ones.")
     cfg.model.update(decode_head={**cfg.model.decode_head, "channels": 1}, auxiliary_head=None)

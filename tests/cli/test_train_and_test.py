@@ -2,12 +2,18 @@ import hashlib
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from PIL import Image
 
+from mmext.engine.testing import require_same_classes
+from mmext.errors import UserError
 from mmext.files import CONFIGS
+from mmext.study import receptive_field
+from mmext.study.leaderboard.boards import make_boards
+from mmext.study.leaderboard.finding import find_records
 from tests.helpers import assert_same_weights, narrow_backbone, narrow_config, refusal, run, weights_of
 
 HEADLINE = "upernet_replknet31b_ade20k"
@@ -41,7 +47,7 @@ def test_the_record_says_what_was_run(config):
 
 def test_test_repeats_the_score_and_overwrites_no_other_record(config):
     trained = run("train", config, "--work-dir", "run")
-    assert trained["pretrained"] is None
+    assert trained["pretrained"] is None and trained["backbone_code"] is None
     for flags in (
         [],
         ["--tta"],
@@ -96,6 +102,40 @@ def test_a_backbone_file_of_ones_own(config):
     trained = run("train", config, "--work-dir", "run", "--backbone", backbone, "--pretrained", "none")
     tested = run("test", config, "run/iter_2.pth", "--backbone", backbone)
     assert (tested["backbone"], tested["metrics"]) == ("my_backbone", trained["metrics"])
+
+
+def test_an_edited_backbone_is_no_seed_of_the_old_one(config):
+    file = Path("net.py")
+    text = (CONFIGS / "examples" / "my_backbone.py").read_text().replace("nn.ReLU()", "activation(method)")
+    text = text.replace("init_cfg=None", "method='ReLU', init_cfg=None")
+    text += "def activation(name):\n    return getattr(nn, name)()\n"
+    own = "--backbone", file, "--pretrained", "none"
+
+    def train(seed, source, *more):
+        file.write_text(source)
+        return run("train", config, "--work-dir", f"runs/{seed}", "--seed", seed, *own, *more)
+
+    first = train(0, text)
+    train(1, f"# A comment\n{text}class Unused: ...\n")
+    tanh = train(2, text, "--cfg-options", "model.backbone.method=Tanh")
+    tested = run("test", config, "runs/2/iter_2.pth", "--backbone", file, "--work-dir", "tested")
+    assert (tested["metrics"], tested["test_recipe"]) == (tanh["metrics"], tanh["test_recipe"])
+    assert receptive_field._config_of("net.py=runs/2/iter_2.pth").model.backbone.method == "Tanh"
+    shutil.copy(file, "renamed.py")
+    assert "method: 'Tanh' then, None now" in refusal("test", config, "runs/2/iter_2.pth", "--backbone", "renamed.py")
+
+    edited = train(3, text.replace("getattr(nn, name)()", "nn.GELU()"))
+    [board], _ = make_boards(find_records([Path("runs")])[0])
+    assert sorted([one.seed for one in row.runs] for row in board.rows) == [[0, 1], [2], [3]]
+    tested = run("test", config, "runs/0/iter_2.pth", "--backbone", file, "--work-dir", "retested")
+    assert tested["backbone_code"] == f"{first['backbone_code']} then {edited['backbone_code']}"
+
+
+def test_a_class_may_be_renamed_but_not_moved():
+    dataset = SimpleNamespace(metainfo={"classes": ["cat", "dog", "cow"]})
+    require_same_classes({"classes": ["cat", "hound", "cow"]}, dataset, "w.pth")
+    with pytest.raises(UserError, match="another order"):
+        require_same_classes({"classes": ["bird", "cat", "dog"]}, dataset, "w.pth")
 
 
 def test_a_checkpoint_of_the_stock_model_is_tested_as_it_is(config):

@@ -93,4 +93,5 @@ def test_probe_scores_a_labelled_folder(config):
 def test_views_draws_a_row_for_each_view(data):
     image = next((data / "r50" / "training").iterdir())
     assert call("views", "pretrain_mscn_r50", image, "--out", "sheets/v.png", "--draws", 2)[0] == 0
+    assert "nothing is overwritten" in refusal("views", "pretrain_mscn_r50", image, "--out", image)
     assert Image.open("sheets/v.png").size == (2 * 226 + 2, 3 * 226 + 2)

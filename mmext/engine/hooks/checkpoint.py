@@ -30,9 +30,11 @@ class CheckpointHook(stock.CheckpointHook):
         if runner.iter != self.saved_step and (self.save_last or runner.iter < runner.max_iters):
             self._save_checkpoint_with_step(runner, runner.iter, {"epoch": 0, "iter": runner.iter})
 
+    def after_train_iter(self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
+        if not is_diverging(runner):  # such saves would rotate the earlier checkpoints away
+            super().after_train_iter(runner, batch_idx, data_batch, outputs)
+
     def _save_checkpoint_with_step(self, runner: Any, step: int, meta: dict[str, Any]) -> None:
-        if is_diverging(runner) and step < runner.max_iters:
-            return
         super()._save_checkpoint_with_step(runner, step, meta)
         self.saved_step = step
         if self.kept > 0 and is_main_process():

@@ -16,6 +16,7 @@ from mmext.engine.hooks.batch import bn_batch
 from mmext.engine.loops import bare_model
 from mmext.engine.machine import environment, peak_memory
 from mmext.engine.optimisation import BFloat16OptimWrapper
+from mmext.engine.own_code import code_digest, code_history
 from mmext.engine.recipe import flattened, plain, recipe_of
 from mmext.errors import UserError
 from mmext.heads.preprocessors import BackboneInput
@@ -34,6 +35,7 @@ class FactsHook(Hook):
         self.seconds, self.clock = 0.0, 0.0
         self.curve = Curve()
         self.pretraining_data: str | None = None
+        self.backbone_code: str | None = None
 
     def after_load_checkpoint(self, runner: Any, checkpoint: dict[str, Any]) -> None:
         self.loaded = checkpoint.get("meta", {}).get("mmext", {})
@@ -48,6 +50,7 @@ class FactsHook(Hook):
             raise UserError(
                 f"The run had {before} training images then, {images} now. Restore the data, or start a new run."
             )
+        self.backbone_code = code_history(self.earlier.get("backbone_code"), code_digest(bare_model(runner).backbone))
         self.seconds = self.earlier.get("cost", {}).get("seconds", 0.0)
         self.curve = Curve(**deepcopy(self.earlier.get("curve", {})))
         self.pretraining_data = (
@@ -89,6 +92,7 @@ class FactsHook(Hook):
             "format": FORMAT,
             "backbone": cfg.get("backbone"),
             "backbone_config": {k: v for k, v in cfg.model.backbone.items() if k != "init_cfg"},
+            "backbone_code": self.backbone_code,
             "swapped_backbone": cfg.get("swapped_backbone"),
             "seed": runner.seed,
             "classes": runner.train_dataloader.dataset.metainfo.get("classes"),

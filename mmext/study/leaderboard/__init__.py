@@ -42,7 +42,7 @@ def write_leaderboard(runs: Sequence[Path], out: Path) -> str:
             PAGE: page(sections, notices, sum(len(board.runs) for board in boards)),
         },
     )
-    return formats.terminal(measured or printed, notices)
+    return formats.terminal(measured if runs else printed, notices)
 
 
 def compare_classes(first: Path, second: Path) -> str:

@@ -50,6 +50,7 @@ def divide(record: Record) -> tuple[dict[str, Any], dict[str, Any]]:
     weights = record.pretrained if record.training_is_known else record.checkpoint
     own = {
         "backbone": record.backbone,
+        "model.backbone.code": record.backbone_code,
         "weights": weights and (weights.sha256 or weights.source or weights.path),
         "precision": record.precision,
         **dict(dotted(record.input, "input")),

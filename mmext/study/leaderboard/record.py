@@ -77,6 +77,7 @@ class Record(Struct):
     protocol: dict[str, Any]
     pretrained: File | None
     metrics: dict[str, float | None]
+    backbone_code: str | None = None
     generated_data: bool = False
     created: str = ""
     pretraining_data: str | None = None
