@@ -94,8 +94,10 @@ def stock_model(ours: Config) -> dict:
 def stock_config(ours: Config, args: argparse.Namespace) -> Config:
     cfg = {key: ours[key] for key in ("default_scope", "visualizer", "randomness", "custom_hooks", "log_processor")}
     cfg |= dict(model=stock_model(ours), work_dir=args.work_dir, default_hooks=dict(checkpoint=None))
+    cfg["env_cfg"] = ours.get("env_cfg", {}) if args.verb == "train" else {}
     loader = suited_to_machine(dict(dataset=stock_dataset(ours[f"{args.verb}_dataloader"].dataset, args.data_root)))
     if args.verb == "train":
+        ours.optim_wrapper.optimizer.fused = args.best or None
         cfg |= dict(
             train_dataloader=dict(loader, batch_size=args.batch_size, sampler=dict(type="InfiniteSampler")),
             train_cfg=dict(type="IterBasedTrainLoop", max_iters=args.iters),
@@ -135,13 +137,17 @@ def main() -> None:
     for flag, kind in (("--data-root", str), ("--work-dir", str), ("--iters", int), ("--batch-size", int)):
         parser.add_argument(flag, type=kind)
     parser.add_argument("--amp", action="store_true")
-    parser.add_argument("--best", action="store_true", help="channels-last and torch.compile")
+    parser.add_argument(
+        "--best", action="store_true", help="channels-last, torch.compile, fused AdamW and merged kernels"
+    )
     args = parser.parse_args()
     silence_dependencies()
     cfg = stock_config(read_config(args.config), args)
     with plain_layers(torch.channels_last if args.best else torch.contiguous_format):
         runner = Runner.from_cfg(cfg)
         if args.best:
+            if args.verb == "test" and isinstance(runner.model.backbone, replknet.RepLKNet):
+                runner.model.backbone.eval().fold_batch_norms()
             compile_dense_parts(runner.model.to(memory_format=torch.channels_last))
         with torch.autocast(get_device(), torch.bfloat16, enabled=args.amp and args.verb == "test"):
             getattr(runner, args.verb)()

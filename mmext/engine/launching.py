@@ -11,7 +11,8 @@ import torch
 from mmengine.dist import broadcast_object_list, is_main_process
 from torch import distributed
 
-from mmext.errors import Stop, UserError
+from mmext.compat.process_groups import destroy_process_group
+from mmext.errors import Interrupted, Stop, UserError
 
 Result = TypeVar("Result")
 _NEEDS = {
@@ -44,12 +45,15 @@ def process_group(launcher: str) -> Iterator[None]:
     try:
         yield
         distributed.barrier()  # the first process may still be writing the record
+    except Interrupted:  # all processes have agreed on it
+        destroy_process_group()
+        raise
     except RuntimeError as error:
         if isinstance(error, distributed.DistError) or "gloo" in str(error).lower():
             cause = str(error).splitlines()[0]
             raise Stop(f"Lost contact with another process, which has probably died: {cause}") from error
         raise
-    distributed.destroy_process_group()
+    destroy_process_group()
 
 
 def slurm_rendezvous(env: dict[str, str]) -> dict[str, str]:

@@ -7,7 +7,7 @@ import numpy as np
 from mmengine.config import Config
 from torch import Tensor
 
-from mmext.ops.depthwise import _METHODS as _CONVOLUTION_METHODS
+from mmext.ops.depthwise import METHODS as _CONVOLUTION_METHODS
 
 # These may differ between two parts of one run: where things lie, and how the work is divided.
 _INCIDENTAL = {"data_root", "with_cp", "accumulative_counts", "val_interval", "val_begin"}

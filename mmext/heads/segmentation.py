@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from mmext.backbones.layers import Conv3x3
 from mmext.compat.precision import widened
+from mmext.errors import Stop
 from mmext.ops import conv3x3_of_upsampled, upsampled_cross_entropy
 from mmext.registry import MODELS
 
@@ -34,7 +35,14 @@ class StripwiseLoss(BaseDecodeHead):
         return {loss.loss_name: loss.loss_weight * mean, "acc_seg": 100 * correct / labelled}
 
     def predict_by_feat(self, seg_logits: Tensor, batch_img_metas: list[dict[str, Any]]) -> Tensor:
-        return super().predict_by_feat(widened(seg_logits), batch_img_metas)
+        return super().predict_by_feat(widened(finite(seg_logits)), batch_img_metas)
+
+
+def finite(logits: Tensor) -> Tensor:
+    """The top class of NaN would pass for a prediction, and be scored."""
+    if not logits.isfinite().all():
+        raise Stop("The model's output is not finite, so it has no score. Try without --amp, or an earlier checkpoint.")
+    return logits
 
 
 @MODELS.register_module()

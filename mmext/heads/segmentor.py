@@ -8,7 +8,7 @@ from torch import Tensor
 
 from mmext.backbones import Backbone
 from mmext.heads.fitting import FitsBackbone, set_widths
-from mmext.heads.segmentation import StripwiseLoss
+from mmext.heads.segmentation import StripwiseLoss, finite
 from mmext.ops import resized_argmax
 from mmext.ops.interpolation import interpolation_matrix, resized_rows
 from mmext.registry import MODELS
@@ -32,7 +32,7 @@ class Segmentor(FitsBackbone, EncoderDecoder):
         if not (whole and data_samples and isinstance(head, StripwiseLoss) and head.out_channels > 1):
             return super().predict(inputs, data_samples)
         padded = data_samples[0].get("pad_shape", data_samples[0].img_shape)
-        for sample, logits in zip(data_samples, head(self.extract_feat(inputs)), strict=True):
+        for sample, logits in zip(data_samples, finite(head(self.extract_feat(inputs))), strict=True):
             left, right, top, bottom = sample.get("img_padding_size", sample.get("padding_size", [0] * 4))
             matrices = []
             for axis, (before, after, direction) in enumerate([(top, bottom, "vertical"), (left, right, "horizontal")]):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mmext.ops import depthwise_cudnn, depthwise_direct, depthwise_trials
 
-_METHODS = ("auto", "torch", "direct", "fft", "triton")
+METHODS = ("auto", "torch", "direct", "fft", "triton")
 _DEVICES_WITH_TRIALS = ("cuda",)
 # A compiled graph holds one of these in place of a method, and the operator settles it when the graph runs.
 _TRIAL_FOR_TRAINING, _TRIAL_FOR_INFERENCE = "trial for training", "trial for inference"
@@ -31,8 +31,8 @@ def depthwise_conv2d(x: Tensor, weight: Tensor, bias: Tensor | None = None, meth
             `choose_method` pick.
     """
     _check(x, weight, bias)
-    if method not in _METHODS:
-        raise ValueError(f"method must be one of {_METHODS}, not {method!r}")
+    if method not in METHODS:
+        raise ValueError(f"method must be one of {METHODS}, not {method!r}")
     device = x.device.type
     if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device) and x.dtype.itemsize < 8:
         x = x.to(torch.get_autocast_dtype(device))  # the weights stay exact; each method casts what it needs

@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,12 @@ from PIL import Image
 from tests.helpers import call, narrow_config, run, weights_of
 
 SEGMENTATION = "upernet_replknet31b_ade20k"
+
+
+class Preempt(Hook):
+    def after_train_iter(self, runner, batch_idx, data_batch=None, outputs=None):
+        if runner.iter + 1 == 2:
+            signal.raise_signal(signal.SIGTERM)
 
 
 class Poison(Hook):
@@ -29,6 +36,13 @@ def poisoned(data, steps):
 def test_one_bad_step_is_skipped_and_counted(data):
     assert run("train", poisoned(data, [2]), "--iters", 3, "--work-dir", "run")["skipped_steps"] == 1
     assert all(tensor.isfinite().all() for tensor in weights_of("run/iter_3.pth").values())
+
+
+def test_a_stop_saves_even_after_a_skipped_step(data):
+    config = poisoned(data, [2])
+    config.write_text(config.read_text() + "\ncustom_hooks.append(dict(type='tests.engine.test_numerics.Preempt'))")
+    assert call("train", config, "--iters", 4, "--work-dir", "run")[0] == 75
+    assert all(tensor.isfinite().all() for tensor in weights_of("run/iter_2.pth").values())
 
 
 @pytest.mark.parametrize("steps", [5, 40])

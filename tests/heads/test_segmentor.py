@@ -11,6 +11,7 @@ from torch import nn
 from mmext.backbones import layers
 from mmext.compat import tf32
 from mmext.engine.config import read_config
+from mmext.errors import Stop
 from mmext.registry import MODELS
 from tests.helpers import narrow, relative_error
 
@@ -67,3 +68,15 @@ def test_products_that_stand_for_a_convolution_follow_its_switch(monkeypatch, sw
     )
     tf32.resample(torch.randn(2, 3), torch.randn(4, 3, 5, requires_grad=True)).sum().backward()
     assert seen == [switch, switch] and torch.backends.cuda.matmul.fp32_precision == before
+
+
+@pytest.mark.parametrize("name", ["upernet_convnext_tiny_ade20k", "upernet_convnext_tiny_cityscapes"])
+@torch.no_grad()
+def test_logits_that_overflowed_give_no_prediction(name):
+    cfg = read_config(name)
+    narrow(cfg)
+    with DefaultScope.overwrite_default_scope("mmseg"):
+        model = MODELS.build(cfg.model).eval()
+    model.decode_head.conv_seg.bias[3] = torch.inf
+    with pytest.raises(Stop, match="not finite"):
+        model.predict(torch.randn(1, 3, 67, 90), [SegDataSample(metainfo=dict(img_shape=(67, 90), ori_shape=(67, 90)))])

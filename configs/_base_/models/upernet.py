@@ -1,6 +1,7 @@
 _base_ = "../runtime.py"
 
 task, head, default_scope = "segmentation", "upernet", "mmseg"
+env_cfg = dict(cudnn_benchmark=True)  # every crop has one size
 
 # Batch norms become SyncBN on several GPUs. Widths follow the backbone, and classes the data set.
 model = dict(
