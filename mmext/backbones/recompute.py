@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.checkpoint import checkpoint
 
@@ -28,6 +29,16 @@ def _recomputed_forward(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
         return checkpoint(forward, *args, use_reentrant=False, **kwargs)
     contexts = nullcontext(), statistics_kept(module)
     return checkpoint(forward, *args, use_reentrant=False, context_fn=lambda: contexts, **kwargs)
+
+
+def gelu_then(layer: nn.Module, x: Tensor) -> Tensor:
+    """Return `layer(gelu(x))`, keeping `x` alone for the backward pass.
+
+    Only the GELU runs again: the checkpoint stops once it has the layer's input.
+    """
+    if not (torch.is_grad_enabled() and x.requires_grad):
+        return layer(F.gelu(x))
+    return checkpoint(lambda x: layer(F.gelu(x)), x, use_reentrant=False, preserve_rng_state=False)
 
 
 @contextmanager

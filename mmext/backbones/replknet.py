@@ -14,6 +14,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from mmext.backbones.base import Backbone, Depths, InputSpec, variant
 from mmext.backbones.layers import DepthwiseConv2d, channels_last, ramp
+from mmext.backbones.recompute import gelu_then
 from mmext.registry import MODELS
 
 
@@ -120,7 +121,8 @@ class ConvFFN(nn.Module):
         self.drop_path = DropPath(drop_path)
 
     def forward(self, x: Tensor) -> Tensor:
-        return x + self.drop_path(self.pw2(F.gelu(self.pw1(self.preffn_bn(x)))))
+        branch = gelu_then(self.pw2.conv, self.pw1(self.preffn_bn(x)))
+        return x + self.drop_path(self.pw2.bn(branch))
 
 
 @torch.no_grad()

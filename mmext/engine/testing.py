@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import time
 from contextlib import ExitStack
 from dataclasses import replace
@@ -28,6 +29,11 @@ from mmext.engine.runner import Runner
 from mmext.errors import UserError, some
 from mmext.evaluation import SavedPredictionsMetric, Scores
 from mmext.registry import MODELS
+
+_SHAPELESS = re.compile(
+    r"model\.(?!backbone|auxiliary_head).*"
+    r"\.(align_corners|pool_scales|act_cfg|anchor_generator|bbox_coder|roi_layer|featmap_strides|finest_scale)\b"
+)
 
 
 def evaluate(flags: Flags, source: str) -> Path | None:
@@ -80,6 +86,7 @@ def read_trained(flags: Flags, source: str) -> tuple[Config, Checkpoint]:
         if stored.get("merged"):  # which --backbone cannot say
             cfg.model.backbone.merged = True
         _require_trained_arguments(cfg, stored, flags, source)
+    _require_trained_heads(cfg, facts.get("recipe"), flags, source)
     return cfg, checkpoint
 
 
@@ -104,6 +111,16 @@ def _require_trained_arguments(cfg: Config, stored: dict[str, Any], flags: Flags
             f"{source} was trained with another backbone: {some(changed)}. "
             "Give the training's --backbone and --cfg-options."
         )
+
+
+def _require_trained_heads(cfg: Config, recipe: dict[str, Any] | None, flags: Flags, source: str) -> None:
+    """As with the backbone, for what changes a head's output but no tensor's shape."""
+    then, now = (
+        {key: value for key, value in settings.items() if _SHAPELESS.match(key) and key not in flags.cfg_options}
+        for settings in (recipe or {}, dict(flattened(cfg.model, "model")))
+    )
+    if recipe and (changed := differences(then, now)):
+        raise UserError(f"{source} was trained with other heads: {some(changed)}. Give the training's --cfg-options.")
 
 
 def restore_backbone(cfg: Config, facts: dict[str, Any], source: str) -> None:

@@ -21,23 +21,24 @@ def conv3x3_of_upsampled(
     """
     fine_weight, *coarse_weights = weight.split([m.shape[1] for m in maps], dim=1)
     out = conv3x3(maps[0], fine_weight, bias)
-    n, channels, height, width = out.shape
-    widened: list[Tensor] = []
-    row_matrices: list[Tensor] = []
     for coarse, kernel in zip(maps[1:], coarse_weights, strict=True):
-        h, w = coarse.shape[2:]
-        coarse = coarse.contiguous(memory_format=torch.channels_last)
-        columns = _shifted_matrices(w, width, align_corners, out).permute(1, 2, 0).reshape(width, 3 * w)
-        # (kernel row, kernel column x output channel, input channel)
-        for kernel_row in kernel.permute(2, 3, 0, 1).flatten(1, 2):
-            mixed = F.conv2d(coarse, kernel_row[..., None, None])
-            mixed = mixed.permute(0, 2, 3, 1).reshape(n * h, 3 * w, channels)
-            widened.append(resample(columns, mixed).view(n, h, width * channels))
-        row_matrices.extend(_shifted_matrices(h, height, align_corners, out))
-    if not widened:
-        return out
-    resized = resample(torch.cat(row_matrices, dim=1), torch.cat(widened, dim=1))
-    return out.add_(resized.view(n, height, width, channels).permute(0, 3, 1, 2))
+        out = out.add_(_of_coarse_map(coarse, kernel, align_corners, like=out))
+    return out
+
+
+def _of_coarse_map(coarse: Tensor, kernel: Tensor, align_corners: bool, like: Tensor) -> Tensor:
+    (n, channels, height, width), (h, w) = like.shape, coarse.shape[2:]
+    coarse = coarse.contiguous(memory_format=torch.channels_last)
+    columns = _shifted_matrices(w, width, align_corners, like).permute(1, 2, 0).reshape(width, 3 * w)
+    rows = _shifted_matrices(h, height, align_corners, like).transpose(0, 1).reshape(height, 3 * h)
+
+    def widened(kernel_row: Tensor) -> Tensor:
+        mixed = F.conv2d(coarse, kernel_row[..., None, None]).permute(0, 2, 3, 1).reshape(n * h, 3 * w, channels)
+        return resample(columns, mixed).view(n, h, width * channels)
+
+    kernel_rows = kernel.permute(2, 3, 0, 1).flatten(1, 2)  # (kernel row, kernel column x output channel, input)
+    resized = resample(rows, torch.cat([widened(kernel_row) for kernel_row in kernel_rows], dim=1))
+    return resized.view(n, height, width, channels).permute(0, 3, 1, 2)
 
 
 def _shifted_matrices(source: int, target: int, align_corners: bool, like: Tensor) -> Tensor:

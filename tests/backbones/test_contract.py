@@ -7,6 +7,7 @@ import timm
 import torch
 
 from mmext.backbones import TimmModel
+from mmext.backbones.recompute import gelu_then
 from mmext.engine.footprint import measured
 from mmext.errors import UserError
 from tests.helpers import NARROW, narrow_backbone, relative_error
@@ -95,3 +96,15 @@ def test_a_timm_model_without_a_pyramid_is_refused():
     assert timm.is_model("vit_tiny_patch16_224")
     with pytest.raises(UserError, match="feature pyramid"):
         TimmModel("vit_tiny_patch16_224")
+
+
+def test_gelu_then_keeps_one_map_and_convolves_once():
+    conv, x, kept = torch.nn.Conv2d(8, 2, 1), torch.randn(2, 8, 5, 5, requires_grad=True), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: kept.append(t.shape) or t, lambda t: t):
+        y = gelu_then(conv, x)
+    assert kept.count(x.shape) == 1
+    with torch.profiler.profile() as profiler:
+        ours = torch.autograd.grad(y.square().sum(), [x, conv.weight])
+    assert "aten::_convolution" not in {event.name for event in profiler.events()}
+    plain = conv(torch.nn.functional.gelu(x))
+    torch.testing.assert_close(ours, torch.autograd.grad(plain.square().sum(), [x, conv.weight]))

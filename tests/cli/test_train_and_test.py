@@ -131,6 +131,13 @@ def test_an_edited_backbone_is_no_seed_of_the_old_one(config):
     assert tested["backbone_code"] == f"{first['backbone_code']} then {edited['backbone_code']}"
 
 
+def test_weights_are_not_run_under_other_head_settings_unasked(config):
+    corners = "--cfg-options", "model.decode_head.align_corners=True"
+    trained = run("train", config, "--work-dir", "run", *corners)
+    assert "align_corners: True then, False now" in refusal("test", config, "run/iter_2.pth")
+    assert run("test", config, "run/iter_2.pth", *corners)["metrics"] == trained["metrics"]
+
+
 def test_a_class_may_be_renamed_but_not_moved():
     dataset = SimpleNamespace(metainfo={"classes": ["cat", "dog", "cow"]})
     require_same_classes({"classes": ["cat", "hound", "cow"]}, dataset, "w.pth")
