@@ -54,7 +54,7 @@ def compare(title: str, name: str, root: Path) -> None:
     ours = cfg.train_dataloader.dataset | {"data_root": str(root)}
     with DefaultScope.overwrite_default_scope(cfg.default_scope):
         datasets = map(DATASETS.build, (stock_dataset(ours, str(root)), ours))
-        before, after = best_seconds([partial(one_pass, dataset) for dataset in datasets])
+        before, after = best_seconds([partial(one_pass, dataset) for dataset in datasets], budget=4)
     print_row(title, f"{SAMPLES / before:.0f}", f"{SAMPLES / after:.0f}", f"{before / after:.2f}x")
 
 

@@ -72,13 +72,13 @@ def main() -> None:
     parser.add_argument("--amp", action="store_true", help="bfloat16 on both sides")
     parser.add_argument("--best", action="store_true", help="also the stock stack in channels-last, compiled")
     args = parser.parse_args()
-    print_header("Config", "Stock, s", "Stock at its best, s", "mmext, s", "Ratio", "To its best", "Tensor memory, GiB")
+    print_header("Config", "Stock, s", "Stock tuned, s", "mmext, s", "Ratio", "To the faster", "Tensor memory, GiB")
     for name in args.configs or (UPERNETS[:2] if args.test else UPERNETS + MASK_RCNNS):
         sides = compare(name, args.amp, best=args.best, test=args.test)
         stock, best, ours = (sides.get(side, {}).get("seconds") for side in ("stock", "best", "mmext"))
         before, after = ((sides[side]["peak_bytes"] or 0) / 2**30 for side in ("stock", "mmext"))
         times = [f"{seconds:.2f}" if seconds else "" for seconds in (stock, best, ours)]
-        ratios = [f"{seconds / ours:.2f}x" if seconds else "" for seconds in (stock, best)]
+        ratios = [f"{seconds / ours:.2f}x" if seconds else "" for seconds in (stock, best and min(stock, best))]
         print_row(name, *times, *ratios, f"{before:.2f} to {after:.2f}, {after / before:.2f}x" if before else "")
 
 

@@ -127,7 +127,7 @@ def use_crops(cfg: Any, scale: tuple[int, int], crop: int | tuple[int, int], str
             "crop_size": size,
             "cat_max_ratio": 0.75,
         },
-        {"type": "RandomFlip", "prob": 0.5},
+        {"type": "mmext.RandomFlip", "prob": 0.5},
         {"type": "mmext.PhotoMetricDistortion"},
         pack,
     ]

@@ -67,15 +67,27 @@ def _random_stretch(side: int, crop: int) -> slice:
 
 
 @TRANSFORMS.register_module()
+class RandomFlip(stock.RandomFlip):
+    """mmseg leaves a reversed view of the image, which the next transform copies byte by byte."""
+
+    def _flip(self, results: dict[str, Any]) -> None:
+        image = results["img"]
+        super()._flip(results)
+        if results["flip_direction"] == "horizontal":
+            results["img"] = cv2.flip(image, 1).reshape(image.shape)
+
+
+@TRANSFORMS.register_module()
 class PhotoMetricDistortion(stock.PhotoMetricDistortion):
     """Computes each change for the 256 levels, not for every pixel."""
 
     def convert(self, img: np.ndarray, alpha: float = 1, beta: float = 0) -> np.ndarray:
-        def affine(values: np.ndarray) -> np.ndarray:
-            return cv2.addWeighted(values, alpha, values, 0, beta - 0.49999)  # OpenCV rounds where mmseg truncates
-
         table = super().convert(_LEVELS, alpha, beta)
-        return affine(img) if np.array_equal(affine(_LEVELS).ravel(), table) else cv2.LUT(img, table)
+        # Arithmetic outruns a table, where it rounds alike. OpenCV rounds to the nearest, and mmseg down.
+        affine = np.array([[alpha, beta - 0.49999]], np.float32)
+        if np.array_equal(cv2.transform(_LEVELS[None], affine)[0], table):
+            return cv2.transform(img.reshape(len(img), -1), affine).reshape(img.shape)
+        return cv2.LUT(img, table)
 
     def saturation(self, img: np.ndarray) -> np.ndarray:
         if not np.random.randint(2):
