@@ -4,6 +4,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -44,6 +45,7 @@ def wait_until_done(job):
     def done():
         state = field(job, "JobState")
         if state == "PENDING":  # a requeued job would otherwise wait two minutes
+            time.sleep(1.1)  # a node refuses a job that starts within the second in which its last turn was ended
             slurm("scontrol", "update", f"JobId={job}", "StartTime=now")
         return state not in ("PENDING", "RUNNING", "COMPLETING") and state
 
