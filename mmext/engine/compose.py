@@ -139,7 +139,7 @@ def use_crops(cfg: Any, scale: tuple[int, int], crop: int | tuple[int, int], str
     resizes = [_resize([round(side * ratio) for side in scale]) for ratio in _TTA_RATIOS]
     flips = [{"type": "RandomFlip", "prob": chance, "direction": "horizontal"} for chance in (0.0, 1.0)]
     augment = {"type": "TestTimeAug", "transforms": [resizes, flips, [load_mask], [pack]]}
-    cfg.tta_model, cfg.tta_pipeline = {"type": "SegTTAModel"}, [{"type": "mmext.LoadImage"}, augment]
+    cfg.tta_model, cfg.tta_pipeline = {"type": "mmext.SegTTAModel"}, [{"type": "mmext.LoadImage"}, augment]
 
 
 def use_scales(cfg: Any, short_sides: Sequence[int], test: tuple[int, int] = (1333, 800), crop: bool = False) -> None:

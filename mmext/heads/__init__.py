@@ -5,7 +5,7 @@ from mmext.heads.detectors import SingleStageDetector, TwoStageDetector
 from mmext.heads.preprocessors import DetPreprocessor, SegPreprocessor
 from mmext.heads.regions import FCNMaskHead, RPNHead, SingleRoIExtractor
 from mmext.heads.segmentation import FCNHead, UPerHead
-from mmext.heads.segmentor import Segmentor
+from mmext.heads.segmentor import Segmentor, SegTTAModel
 
 __all__ = [
     "C4Head",
@@ -14,6 +14,7 @@ __all__ = [
     "FCNMaskHead",
     "RPNHead",
     "SegPreprocessor",
+    "SegTTAModel",
     "Segmentor",
     "SingleRoIExtractor",
     "SingleStageDetector",

@@ -1,5 +1,7 @@
 """Bilinear resizing and adaptive pooling as one matrix an axis."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -20,6 +22,13 @@ def _basis(size: int, like: Tensor) -> Tensor:
 def interpolation_matrix(source: int, target: int, align_corners: bool, like: Tensor) -> Tensor:
     """Return the (target, source) matrix by which `interpolate` resizes one axis, on `like`'s device."""
     return resized_rows(_basis(source, like)[0], target, align_corners)
+
+
+def stitching_matrix(source: int, windows: Sequence[slice], align_corners: bool, like: Tensor) -> Tensor:
+    """Return the matrix that resizes each equal part of an axis onto its window, and averages where windows overlap."""
+    resize = interpolation_matrix(source // len(windows), windows[0].stop - windows[0].start, align_corners, like)
+    matrix = torch.cat([F.pad(resize, (0, 0, one.start, windows[-1].stop - one.stop)) for one in windows], dim=1)
+    return matrix / matrix.sum(1, keepdim=True).round()  # each window's weights add up to 1
 
 
 def resized_rows(matrix: Tensor, rows: int, align_corners: bool) -> Tensor:

@@ -1,21 +1,41 @@
 import copy
+import weakref
 from types import SimpleNamespace
 
 import pytest
 import torch
 from mmengine import DefaultScope
-from mmseg.models import EncoderDecoder
+from mmseg.models import EncoderDecoder, SegTTAModel
 from mmseg.structures import SegDataSample
 from torch import nn
 
 from mmext.backbones import layers
 from mmext.compat import tf32
 from mmext.engine.config import read_config
-from mmext.errors import Stop
+from mmext.errors import Stop, UserError
 from mmext.registry import MODELS
 from tests.helpers import narrow, relative_error
 
 
+def segmentor(name="upernet_convnext_tiny_ade20k", align_corners=False, **test_cfg):
+    cfg = read_config(name)
+    narrow(cfg)
+    cfg.model.decode_head.align_corners = align_corners
+    cfg.model.test_cfg.update(test_cfg)
+    with DefaultScope.overwrite_default_scope("mmseg"):
+        model = MODELS.build(cfg.model).eval()
+    nn.init.normal_(model.decode_head.conv_seg.weight, std=30)
+    return model
+
+
+@pytest.mark.parametrize(
+    "test_cfg",
+    [
+        dict(mode="whole"),
+        dict(mode="slide", crop_size=(40, 37), stride=(27, 11)),
+        dict(mode="slide", crop_size=(80, 45), stride=(53, 45)),
+    ],
+)
 @pytest.mark.parametrize(
     ("align_corners", "meta"),
     [
@@ -26,22 +46,54 @@ from tests.helpers import narrow, relative_error
     ],
 )
 @torch.no_grad()
-def test_predictions_equal_the_stock_segmentors(align_corners, meta):
-    cfg = read_config("upernet_convnext_tiny_ade20k")
-    narrow(cfg)
-    cfg.model.decode_head.align_corners = align_corners
-    with DefaultScope.overwrite_default_scope("mmseg"):
-        model = MODELS.build(cfg.model).eval()
-    model.decode_head.conv_seg.weight.normal_(std=30)
-    images, sample = torch.randn(1, 3, 67, 90), SegDataSample(metainfo={"img_shape": (67, 90)} | meta)
-    (theirs,) = EncoderDecoder.predict(model, images, [copy.deepcopy(sample)])
-    (ours,) = model.predict(images, [copy.deepcopy(sample)])
-    assert relative_error(ours.seg_logits.data, theirs.seg_logits.data) < 1e-6
-    assert torch.equal(ours.pred_sem_seg.data, ours.seg_logits.data.argmax(0, keepdim=True))
-    assert len(ours.pred_sem_seg.data.unique()) > 1
+def test_predictions_equal_the_stock_segmentors(align_corners, meta, test_cfg):
+    model, images = segmentor(align_corners=align_corners, **test_cfg), torch.randn(2, 3, 67, 90)
+
+    def samples():
+        return [SegDataSample(metainfo={"img_shape": (67, 90)} | meta) for _ in images]
+
+    stock, full = EncoderDecoder.predict(model, images, samples()), model.predict(images, samples())
     model.keeps_logits = False
-    (lean,) = model.predict(images, [sample])
-    assert "seg_logits" not in lean and torch.equal(lean.pred_sem_seg.data, ours.pred_sem_seg.data)
+    for theirs, ours, lean in zip(stock, full, model.predict(images, samples()), strict=True):
+        assert relative_error(ours.seg_logits.data, theirs.seg_logits.data) < 1e-6
+        assert torch.equal(ours.pred_sem_seg.data, ours.seg_logits.data.argmax(0, keepdim=True))
+        assert len(ours.pred_sem_seg.data.unique()) > 1
+        assert "seg_logits" not in lean and torch.equal(lean.pred_sem_seg.data, ours.pred_sem_seg.data)
+
+
+@pytest.mark.parametrize("stride", [(41, 40), (0, 8), 8])
+def test_windows_must_cover_the_image(stride):
+    with pytest.raises(UserError, match="no longer than the crop"):
+        segmentor(mode="slide", crop_size=(40, 40), stride=stride)
+
+
+@torch.no_grad()
+def test_views_merge_as_in_mmseg_without_being_kept(monkeypatch):
+    model, sizes = segmentor(), [(40, 50), (40, 50), (64, 80), (33, 41)]
+    images = [[torch.randint(256, (3, *size), dtype=torch.uint8) for _ in range(2)] for size in sizes]
+
+    def views():
+        meta = dict(ori_shape=(45, 56), img_path="a.png", flip_direction="horizontal")
+        samples = [
+            [SegDataSample(metainfo=meta | dict(img_shape=size, flip=i % 2)) for _ in range(2)]
+            for i, size in enumerate(sizes)
+        ]
+        return dict(inputs=images, data_samples=samples)
+
+    expected, step, made = SegTTAModel(model).test_step(views()), model.test_step, []
+
+    def watched(view):
+        assert not any(logits() is not None for logits in made)
+        samples = step(view)
+        made.extend(weakref.ref(sample.seg_logits.data) for sample in samples)
+        return samples
+
+    monkeypatch.setattr(model, "test_step", watched)
+    merged = MODELS.build(dict(type="SegTTAModel", module=model)).test_step(views())
+    assert len(made) == 8
+    for ours, theirs in zip(merged, expected, strict=True):
+        assert torch.equal(ours.pred_sem_seg.data, theirs.pred_sem_seg.data)
+        assert len(ours.pred_sem_seg.data.unique()) > 1
 
 
 def test_adopted_layers_keep_their_function(monkeypatch):
@@ -73,10 +125,7 @@ def test_products_that_stand_for_a_convolution_follow_its_switch(monkeypatch, sw
 @pytest.mark.parametrize("name", ["upernet_convnext_tiny_ade20k", "upernet_convnext_tiny_cityscapes"])
 @torch.no_grad()
 def test_logits_that_overflowed_give_no_prediction(name):
-    cfg = read_config(name)
-    narrow(cfg)
-    with DefaultScope.overwrite_default_scope("mmseg"):
-        model = MODELS.build(cfg.model).eval()
+    model = segmentor(name)
     model.decode_head.conv_seg.bias[3] = torch.inf
     with pytest.raises(Stop, match="not finite"):
         model.predict(torch.randn(1, 3, 67, 90), [SegDataSample(metainfo=dict(img_shape=(67, 90), ori_shape=(67, 90)))])
