@@ -30,9 +30,10 @@ from mmext.errors import UserError, some
 from mmext.evaluation import SavedPredictionsMetric, Scores
 from mmext.registry import MODELS
 
-_SHAPELESS = re.compile(
-    r"model\.(?!backbone|auxiliary_head).*"
-    r"\.(align_corners|pool_scales|act_cfg|anchor_generator|bbox_coder|roi_layer|featmap_strides|finest_scale)\b"
+# What only training reads, what a test may choose, and what the weights restore by themselves.
+_FREE_AT_TEST = re.compile(
+    r"model\.(backbone\.(init_cfg|drop_path_rate)|auxiliary_head|data_preprocessor)\b"
+    r"|model(?!\.backbone\.).*\.(init_cfg|train_cfg|test_cfg|dropout_ratio|sampler|loss_\w+|stage_loss_weights)\b"
 )
 
 
@@ -82,11 +83,9 @@ def read_trained(flags: Flags, source: str) -> tuple[Config, Checkpoint]:
     configure_testing(cfg, replace(flags, backbone=None))
     if not cfg.get("test_cfg"):
         raise UserError(f"{flags.config} has no test split.")
-    if _is_kind(cfg, stored):
-        if stored.get("merged"):  # which --backbone cannot say
-            cfg.model.backbone.merged = True
-        _require_trained_arguments(cfg, stored, flags, source)
-    _require_trained_heads(cfg, facts.get("recipe"), flags, source)
+    if _is_kind(cfg, stored) and stored.get("merged"):  # which --backbone cannot say
+        cfg.model.backbone.merged = True
+    _require_trained_model(cfg, facts, flags, source)
     return cfg, checkpoint
 
 
@@ -99,28 +98,26 @@ def _is_kind(cfg: Config, stored: dict[str, Any]) -> bool:
     return stored.get("type") == cfg.model.backbone.type
 
 
-def _require_trained_arguments(cfg: Config, stored: dict[str, Any], flags: Flags, source: str) -> None:
-    """Weights also load under other arguments, such as another activation, and then give another score."""
-    free = (*flags.cfg_options, "model.backbone.init_cfg", "model.backbone.drop_path_rate")
+def _require_trained_model(cfg: Config, facts: dict[str, Any], flags: Flags, source: str) -> None:
+    """Weights also load under other settings, such as another activation or other anchors, and then score wrongly."""
+    stored, recipe = facts.get("backbone_config", {}), facts.get("recipe") or {}
+    asked_for = tuple(f"{key}." for key in flags.cfg_options)
+
+    def counts(key: str) -> bool:
+        known = _is_kind(cfg, stored) if key.startswith("model.backbone.") else recipe
+        return bool(known) and not (_FREE_AT_TEST.match(key) or f"{key}.".startswith(asked_for))
+
+    # The backbone's arguments stand apart from the recipe, since exporting changes them.
+    trained = [item for item in recipe.items() if re.match(r"model\.(?!backbone\.)", item[0])]
     then, now = (
-        {key: value for key, value in flattened(arguments, "model.backbone") if not key.startswith(free)}
-        for arguments in (stored, cfg.model.backbone)
+        {key: value for key, value in settings if counts(key)}
+        for settings in ([*flattened(stored, "model.backbone"), *trained], flattened(cfg.model, "model"))
     )
     if changed := differences(then, now):
         raise UserError(
-            f"{source} was trained with another backbone: {some(changed)}. "
-            "Give the training's --backbone and --cfg-options."
+            f"{source} was trained with another model: {some(changed)}. "
+            "Give the training's config, --backbone and --cfg-options."
         )
-
-
-def _require_trained_heads(cfg: Config, recipe: dict[str, Any] | None, flags: Flags, source: str) -> None:
-    """As with the backbone, for what changes a head's output but no tensor's shape."""
-    then, now = (
-        {key: value for key, value in settings.items() if _SHAPELESS.match(key) and key not in flags.cfg_options}
-        for settings in (recipe or {}, dict(flattened(cfg.model, "model")))
-    )
-    if recipe and (changed := differences(then, now)):
-        raise UserError(f"{source} was trained with other heads: {some(changed)}. Give the training's --cfg-options.")
 
 
 def restore_backbone(cfg: Config, facts: dict[str, Any], source: str) -> None:

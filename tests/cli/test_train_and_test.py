@@ -131,11 +131,24 @@ def test_an_edited_backbone_is_no_seed_of_the_old_one(config):
     assert tested["backbone_code"] == f"{first['backbone_code']} then {edited['backbone_code']}"
 
 
-def test_weights_are_not_run_under_other_head_settings_unasked(config):
-    corners = "--cfg-options", "model.decode_head.align_corners=True"
-    trained = run("train", config, "--work-dir", "run", *corners)
-    assert "align_corners: True then, False now" in refusal("test", config, "run/iter_2.pth")
-    assert run("test", config, "run/iter_2.pth", *corners)["metrics"] == trained["metrics"]
+@pytest.mark.parametrize(
+    ("name", "setting", "difference", "harmless"),
+    [
+        (HEADLINE, "decode_head.align_corners=True", "True then, False now", "decode_head.loss_decode.loss_weight=2"),
+        (HEADLINE, "decode_head.norm_cfg.eps=0.1", "0.1 then, None now", "decode_head.dropout_ratio=0.3"),
+        (
+            "faster_rcnn_cvt13_voc",
+            "neck.upsample_cfg.mode=bilinear",
+            "'bilinear' then, None now",
+            "train_cfg.rcnn.sampler.num=16",
+        ),
+    ],
+)
+def test_weights_are_not_run_under_other_head_settings_unasked(name, setting, difference, harmless, data):
+    config, setting = narrow_config(name, data), f"model.{setting}"
+    trained = run("train", config, "--work-dir", "run", "--cfg-options", setting, f"model.{harmless}")
+    assert f"{setting.partition('=')[0]}: {difference}" in refusal("test", config, "run/iter_2.pth")
+    assert run("test", config, "run/iter_2.pth", "--cfg-options", setting)["metrics"] == trained["metrics"]
 
 
 def test_a_class_may_be_renamed_but_not_moved():
@@ -214,6 +227,8 @@ def test_an_unlabelled_split_gets_predictions_and_no_score(name, split, copies, 
         (["--cfg-options", "train_dataloader.batch_size=4"], "global batch is 2"),
         (["--cfg-options", "model.decode_head.num_classes=19"], "has 150 classes"),
         (["--cfg-options", "model.decode_head.in_channels=[1,2,3,4]"], "the backbone gives [8, 8, 16, 16]"),
+        (["--cfg-options", "model.test_cfg.mode=slide"], "crop_size=None and stride=None"),
+        (["--cfg-options", "model.test_cfg.mode=sliding"], "'whole' or 'slide'"),
         (["--cfg-options", "model.backbone.arch=32"], "31B"),
         (["--cfg-options", "default_hooks.memory.limit_gib=0.01"], "more devices, --amp, or --micro-batch"),
     ],
