@@ -106,10 +106,13 @@ def stock_config(ours: Config, args: argparse.Namespace) -> Config:
             ),
         )
     else:
+        labels = loader["dataset"].get("ann_file")
         cfg |= dict(
             test_dataloader=dict(loader, batch_size=1, sampler=dict(type="DefaultSampler", shuffle=False)),
             test_cfg={},
-            test_evaluator=dict(type="IoUMetric"),
+            test_evaluator=dict(type="CocoMetric", ann_file=f"{args.data_root}/{labels}")
+            if labels
+            else dict(type="IoUMetric"),
         )
     return Config(cfg, format_python_code=False)
 
