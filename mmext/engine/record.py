@@ -1,9 +1,7 @@
 """result.json: what was run, under which protocol, with what score and at what cost."""
 
-import hashlib
 import json
 import logging
-import os
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -12,6 +10,7 @@ from mmengine.logging import print_log
 
 from mmext.engine.arithmetic import multiply_accumulates
 from mmext.engine.curve import Curve
+from mmext.engine.data_digest import data_digest
 from mmext.engine.loops import EvaluationLoop, bare_model
 from mmext.engine.machine import environment
 from mmext.engine.recipe import flattened, plain
@@ -30,6 +29,7 @@ _TRAINING_PROTOCOL = (
     "follows_full_schedule",
     "train_split",
     "train_size",
+    "train_digest",
 )
 
 
@@ -95,7 +95,7 @@ def _test_protocol(cfg: Any, loop: EvaluationLoop | None) -> dict[str, Any]:
         "test_precision": loop.precision,
         "eval_split": getattr(dataset, "split", None),
         "eval_size": len(dataset),
-        "eval_digest": _digest(dataset),
+        "eval_digest": data_digest(dataset),
     }
 
 
@@ -106,17 +106,6 @@ def _test_recipe(cfg: Any, loop: EvaluationLoop, trained: dict[str, Any] | None)
         model.pop("model.backbone.merged", None)  # an exported model computes the same
     evaluation = {"dataset": cfg[f"{loop.stage}_dataloader"].dataset, "evaluator": cfg[f"{loop.stage}_evaluator"]}
     return dict(flattened(evaluation, "test")) | {key: v for key, v in model.items() if (trained or {}).get(key) != v}
-
-
-def _digest(dataset: Any) -> str:
-    """Tell apart splits of one name and size, such as two folds, without reading their images."""
-    entries = []
-    for entry in map(dataset.get_data_info, range(len(dataset))):
-        paths = [entry.get(key) for key in ("img_path", "seg_map_path")]
-        files = [(os.path.basename(path), os.path.getsize(path)) for path in paths if path and os.path.isfile(path)]
-        boxes = [(one.get("bbox"), one.get("bbox_label")) for one in entry.get("instances", ())]
-        entries.append(json.dumps(plain([files, boxes])))
-    return hashlib.sha256("".join(sorted(entries)).encode()).hexdigest()[:16]
 
 
 def _arithmetic(cfg: Any) -> dict[str, Any] | None:

@@ -12,6 +12,7 @@ from mmext.backbones import Backbone, InputSpec
 from mmext.checkpoints.reading import FORMAT, read_checkpoint
 from mmext.engine.config import schedule_of
 from mmext.engine.curve import Curve
+from mmext.engine.data_digest import TRAINING_SAMPLE, data_digest
 from mmext.engine.hooks.batch import bn_batch
 from mmext.engine.loops import bare_model
 from mmext.engine.machine import environment, peak_memory
@@ -36,6 +37,7 @@ class FactsHook(Hook):
         self.curve = Curve()
         self.pretraining_data: str | None = None
         self.backbone_code: str | None = None
+        self.train_digest: str | None = None
 
     def after_load_checkpoint(self, runner: Any, checkpoint: dict[str, Any]) -> None:
         self.loaded = checkpoint.get("meta", {}).get("mmext", {})
@@ -45,11 +47,14 @@ class FactsHook(Hook):
 
     def before_train(self, runner: Any) -> None:
         self.earlier = self.loaded if runner.iter else {}
-        images = len(runner.train_dataloader.dataset)
-        if (before := self.earlier.get("protocol", {}).get("train_size", images)) != images:
+        dataset, protocol = runner.train_dataloader.dataset.source, self.earlier.get("protocol", {})
+        if (before := protocol.get("train_size", images := len(dataset))) != images:
             raise UserError(
                 f"The run had {before} training images then, {images} now. Restore the data, or start a new run."
             )
+        if runner.cfg.get("task") != "pretraining":  # which has no labels, and no rank
+            now = data_digest(dataset, TRAINING_SAMPLE)
+            self.train_digest = code_history(protocol.get("train_digest"), now, "The training data")
         self.backbone_code = code_history(self.earlier.get("backbone_code"), code_digest(bare_model(runner).backbone))
         self.seconds = self.earlier.get("cost", {}).get("seconds", 0.0)
         self.curve = Curve(**deepcopy(self.earlier.get("curve", {})))
@@ -144,6 +149,7 @@ class FactsHook(Hook):
             "follows_full_schedule": schedule == full_schedule and steps == loop.max_iters,
             "train_split": getattr(dataset, "split", None),
             "train_size": len(dataset),
+            "train_digest": self.train_digest,
         }
 
     def _pretrained(self, runner: Any) -> dict[str, Any] | None:
@@ -168,7 +174,7 @@ def _training_data(runner: Any) -> str:
 
 def _data_behind(pretrained: dict[str, Any] | None) -> str | None:
     """Name the data behind starting weights that mmext trained itself."""
-    if not (pretrained and pretrained["sha256"] and Path(pretrained["source"]).is_file()):
+    if not (pretrained and pretrained["sha256"] and Path(pretrained["source"]).expanduser().is_file()):
         return None
     facts = read_checkpoint(pretrained["source"]).facts
     if "data" not in facts:

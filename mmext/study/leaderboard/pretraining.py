@@ -15,7 +15,7 @@ _KNOWN = {
 # The words by which timm, mmpretrain and the papers' authors name data in their files.
 _WORDS = {
     r"(?:in|imagenet-?)1k|1k(?=_\d{3})": "ImageNet-1K",
-    r"(?:in|imagenet-?)2[12]k|22k(?=_\d{3}|_1k|to1k)|(?<=\d{3}_)22k": "ImageNet-22K",
+    r"(?:in|imagenet-?)2[12]k|22k(?=_\d{3}|_in1k|_1k)|(?<=\d{3}_)22k": "ImageNet-22K",
     r"(?:in|imagenet-?)12k": "ImageNet-12K",
     r"(?:in|imagenet-?)100": "ImageNet-100",
     r"megdata73m": "MegData73M",
@@ -29,7 +29,9 @@ _WORDS = {
     r"openai": "OpenAI's CLIP data",
     r"ssld|usi|swag|dist|distilled": "a teacher's data",
 }
-_ANY_WORD = re.compile(rf"(?<![a-z0-9])(?:{'|'.join(f'({word})' for word in _WORDS)})(?![a-z0-9])")
+# A detector's or segmentor's file names these first, though it learnt from them last.
+_DENSE = {"ade20k": "ADE20K", "cityscapes": "Cityscapes", "coco": "COCO", "obj(?:ects)?365|o365": "Objects365"}
+_ANY_WORD = re.compile(rf"(?<![a-z0-9])(?:{'|'.join(f'({word})' for word in _WORDS | _DENSE)})(?![a-z0-9])")
 
 
 def weights_name(record: Record) -> str:
@@ -47,15 +49,15 @@ def pretraining_data(record: Record) -> str:
 
 @cache
 def named_data(name: str) -> str:
-    name = name.lower()
+    name = name.lower().replace("22kto1k", "22k_in1k")
     if known := [data for source, data in _KNOWN.items() if re.fullmatch(source, name)]:
         return known[0]
-    labels = list(_WORDS.values())
+    labels = list((_WORDS | _DENSE).values())
     words = list(_ANY_WORD.finditer(name))
     stages = list(dict.fromkeys(labels[(word.lastindex or 1) - 1] for word in words))
     if len(stages) == 1 and re.search(r"[._-](ft|pre)[._-]", name):  # fine-tuned, after data that has no word here
         stages.insert(0, "unstated data")
-    return ", then ".join(stages) or NOT_STATED
+    return ", then ".join(sorted(stages, key=lambda stage: stage in _DENSE.values())) or NOT_STATED
 
 
 def _short(source: str) -> str:

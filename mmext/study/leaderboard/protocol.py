@@ -35,6 +35,7 @@ _RESTATED = (
 _WITHOUT_EFFECT = ("full_schedule", "follows_full_schedule")
 _IN_WORDS = {
     "bn_batch": "batch norm's batch",
+    "train_digest": "fingerprint of the training data",
     "eval_digest": "fingerprint of the scored images",
     "imported": "made by stock tools",
 }

@@ -95,13 +95,14 @@ class Page:
     def click(self, within, text):
         self.browser.find_element("xpath", f"//*[@id='table-1']//{within}//button[.='{text}']").click()
 
-    def expect_trace(self, chart, index, axis, values):
+    def expect(self, selector, holds, *expression):
+        """Charts are drawn some time after they come into view."""
         from selenium.webdriver.support.wait import WebDriverWait
 
-        def drawn(_):
-            return self.read(f".{chart} .plot", f"node.data?.[{index}].{axis}") == [values]
+        WebDriverWait(self.browser, 120, 0.05).until(lambda _: holds(self.read(selector, *expression)), selector)
 
-        WebDriverWait(self.browser, 30, 0.05).until(drawn, f"{chart} lacks {values}")
+    def expect_trace(self, chart, index, axis, values):
+        self.expect(f".{chart} .plot", lambda found: found == [values], f"node.data?.[{index}]?.{axis}")
 
     def assert_clean(self):
         assert self.browser.get_log("browser") == []
@@ -139,8 +140,9 @@ def test_names_stay_text_in_the_page(chromium):
     page = Page(chromium)
     chromium.execute_script("document.querySelector('#table-1 .charts').scrollIntoView()")
     page.expect_trace("classes", 0, "y", [1] * len(HOSTILE))
-    assert page.backbones() == page.read("select:first-of-type option") == page.read(".classes .xtick") == HOSTILE
-    assert page.read(".curves .legendtext") == HOSTILE
-    assert set(page.read(".cost .legendtext")) == {*HOSTILE, "Pareto front"}
+    assert page.backbones() == page.read("select:first-of-type option") == HOSTILE
+    for selector in (".classes .xtick", ".curves .legendtext"):
+        page.expect(selector, lambda texts: texts == HOSTILE)
+    page.expect(".cost .legendtext", lambda texts: set(texts) == {*HOSTILE, "Pareto front"})
     assert chromium.execute_script("return [window.ran, document.images.length]") == [None, 0]
     page.assert_clean()

@@ -217,6 +217,8 @@ def test_with_no_runs_it_shows_the_published_table():
         ("timm/convnext_tiny.fb_in22k_ft_in1k", "ImageNet-22K, then ImageNet-1K"),
         ("timm/convnext_base.clip_laion2b_augreg_ft_in1k", "LAION, then ImageNet-1K"),
         ("timm/some_net.web9b_ft_in1k", "unstated data, then ImageNet-1K"),
+        ("swin_base_patch4_window7_224_22kto1k.pth", "ImageNet-22K, then ImageNet-1K"),
+        ("upernet_swin_base_512x512_160k_ade20k_pretrain_224x224_22K.pth", "ImageNet-22K, then ADE20K"),
         ("iter_1k.pth", "not stated"),
         ("main1k.pth", "not stated"),
     ],

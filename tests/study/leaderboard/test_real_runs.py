@@ -47,6 +47,21 @@ def test_real_records_share_a_table_and_a_tested_checkpoint_counts_once(data):
     assert apart["set_apart_by"].startswith("fingerprint") and ";" not in apart["set_apart_by"]
 
 
+def test_a_run_on_other_training_labels_ranks_apart_even_if_they_changed_midway(data):
+    shutil.copytree(data / "ade20k", "data/ade20k")
+    options = "--iters", 2, "--cfg-options", "train_cfg.val_interval=1", "default_hooks.checkpoint.max_keep_ckpts=2"
+    command = "train", narrow_config(SEGMENTATION, Path("data")), *options
+    before = run(*command, "--work-dir", "runs/a")["protocol"]["train_digest"]
+    shutil.copytree("runs/a", "runs/midway", ignore=shutil.ignore_patterns("iter_2.pth", "result.json"))
+    shutil.copy(*sorted(Path("data/ade20k/annotations/training").iterdir())[:2])
+    after = run(*command, "--work-dir", "runs/b", "--seed", 1)["protocol"]["train_digest"]
+    assert (
+        run(*command, "--work-dir", "runs/midway", "--resume")["protocol"]["train_digest"] == f"{before} then {after}"
+    )
+    _, (_, *others) = leaderboard()
+    assert [row["set_apart_by"].split()[:4] for row in others] == [["fingerprint", "of", "the", "training"]] * 2
+
+
 def test_the_curve_survives_a_resume_and_an_uncountable_model_keeps_its_record(data, monkeypatch):
     monkeypatch.setattr("mmext.engine.curve._LOSS_POINTS", 2)  # so that step 2 lies inside a stretch
     monkeypatch.setattr("mmext.engine.record.multiply_accumulates", lambda cfg: 1 / 0)
