@@ -83,6 +83,17 @@ def test_mistakes_are_named(text, named):
     assert named in message and "s.toml" in message
 
 
+def test_a_star_finds_each_backbones_own_config_wherever_it_lies():
+    for name in ("cvt13", "mine", "convnext_tiny"):
+        Path(f"tuned_{name}.py").touch()
+    tasks = '[tasks.own]\nconfig = "tuned_*.py"\n[tasks.shipped]\nconfig = "configs/upernet_*_ade20k.py"'
+    Path("s.toml").write_text(f'backbones = ["cvt13", "mine.py", "resnet50"]\n{tasks}')
+    assert [cell.config.stem for cell in read_study("s.toml").cells] == [
+        *("tuned_cvt13", "tuned_mine", "tuned_convnext_tiny"),
+        *("upernet_cvt13_ade20k", "upernet_convnext_tiny_ade20k", "upernet_convnext_tiny_ade20k"),
+    ]
+
+
 def test_only_and_skip():
     chosen = states("four_families", "--only", "coco", "voc", "cvt13", "--skip", "seed1", "seed2")
     assert list(chosen) == ["coco/cvt13/seed0", "voc/cvt13/seed0"]

@@ -1,9 +1,9 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import pytest
@@ -12,9 +12,11 @@ import torch
 from mmext.engine import checking
 from mmext.errors import UserError
 from mmext.study import leaderboard
+from mmext.study.leaderboard.finding import find_records
+from mmext.study.sweep import vetting
 from mmext.study.sweep.launchers import Local
 from tests.engine.processes import finish, launch, start, wait_for
-from tests.helpers import ROOT, call, refusal
+from tests.helpers import ROOT, call, narrow_config, refusal
 from tests.study import small_study
 from tests.study.small_study import states
 
@@ -31,7 +33,7 @@ MOCKED_SWEEP = """
 import sys
 from mmext.cli import main
 from mmext.study.sweep import driver
-sys.executable, driver.visible_gpus, driver.report_problems = sys.argv[1], int, lambda *_: []
+sys.executable, driver.visible_gpus, driver.vet = sys.argv[1], int, lambda *_: []
 sys.exit(main(["sweep", "study.toml"]))
 """
 
@@ -59,19 +61,30 @@ def program(path, text):
 
 
 @pytest.fixture
-def ranked(monkeypatch):
-    """Write study.toml, whose cells are mocks; return the runs of each leaderboard written."""
+def mock_cells(monkeypatch):
+    """Return the runs of each leaderboard written."""
     mock = f'#!/bin/sh\nexec "{sys.executable}" -S "{ROOT}/tests/study/mock_training.py" "$@"\n'
     monkeypatch.setattr(sys, "executable", program(Path("python"), mock))
-    monkeypatch.setattr(checking, "check", lambda *_, **__: [])
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     boards = []
     monkeypatch.setattr(leaderboard, "write_leaderboard", lambda runs, out: boards.append(runs) or "")
+    return boards
+
+
+def unread(cell, processes):
+    return checking.check(vetting._flags(cell), processes, quick=True), []
+
+
+@pytest.fixture
+def ranked(mock_cells, monkeypatch):
+    """Write study.toml, whose check is a mock too."""
+    monkeypatch.setattr(checking, "check", lambda *_, **__: [])
+    monkeypatch.setattr(vetting, "_vetted", unread)
     Path("study.toml").write_text(STUDY)
     Path("task.py").write_text("_base_ = ['base.py']")
     Path("base.py").write_text("_base_ = 'mmext::upernet_cvt13_ade20k.py'\nrate = 1")
     Path("weights.pth").write_text("one")
-    yield boards
+    yield mock_cells
     for name in ("hold", "slow_save"):
         Path(name).unlink(missing_ok=True)
 
@@ -133,7 +146,7 @@ def test_every_cell_is_checked_before_any_starts(ranked, monkeypatch):
         (("study.toml", '"task.py"', '"task.py"\ndata_root = "other"'), "data_root was unset"),
         (("study.toml", 'pretrained = "weights.pth"', ""), "is now unset"),
         (("base.py", "rate = 1", "rate = 2"), "config was task with contents"),
-        (("weights.pth", "one", "other"), "pretrained was SHA-256"),
+        (("weights.pth", "one", "other"), "pretrained was contents"),
     ],
 )
 def test_a_cell_whose_settings_changed_is_not_done(ranked, change, named):
@@ -153,8 +166,9 @@ def test_changed_cells_are_kept_or_redone_and_nothing_is_deleted(ranked):
     edit("weights.pth", "other", "a third")
     before = sorted(path.name for path in (RUNS / "resnet50/seed0").iterdir())
     assert "resnet50/seed0  running" in sweep("--changed", "redo")
-    assert sorted(path.name for path in Path("work_dirs/study.superseded").glob("*/task/*/seed0/*")) == before
+    assert sorted(path.name for path in Path("work_dirs/study/.superseded").glob("*/task/*/seed0/*")) == before
     assert set(states("study.toml").values()) == {"done"}
+    assert len(find_records([Path("work_dirs")])[1]) == 2  # a line on each mock record that a leaderboard meets
 
 
 def test_what_cannot_affect_a_result_leaves_it_done(ranked):
@@ -169,13 +183,51 @@ def test_what_cannot_affect_a_result_leaves_it_done(ranked):
     assert [len(starts(name, seed)) for name in ("cvt13", "resnet50") for seed in (0, 1)] == [1] * 4
 
 
+def test_a_cell_resumed_after_its_weights_were_deleted_ends_done(ranked):
+    sweep("--only", "resnet50")
+    for path in (Path("weights.pth"), RUNS / "resnet50/seed0/result.json"):
+        path.unlink()
+    assert "1 done" in sweep("--only", "resnet50")
+
+
+def test_labels_weights_and_modules_that_the_study_does_not_name_are_watched(mock_cells, data):
+    shutil.copytree(data / "ade20k", "data/ade20k")
+    config = narrow_config("upernet_convnext_tiny_ade20k", Path("data"))
+    Path("sizes.py").write_text("WIDTHS = (4, 4, 4, 4)")
+    plain = (ROOT / "configs/examples/my_backbone.py").read_text().replace("force=True", "")
+    Path("mine.py").write_text(plain.replace("(32, 64, 128, 256)", "__import__('sizes').WIDTHS"))
+    Path("other.py").write_text(plain.replace("(32, 64, 128, 256)", "(4, 4, 4, 4)"))  # a class of the same name
+    torch.save({f"stage{n}.1.weight": torch.ones(4) for n in range(4)}, "whole.pth")
+    Path("study.toml").write_text(f"""
+        [tasks.task]
+        config = "{config.name}"
+        [backbones."mine.py"]
+        pretrained = "none"
+        [backbones."other.py"]
+        cfg_options = ["load_from=whole.pth"]
+    """)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(checking, "load_model", lambda *_: None)
+        sweep()
+    mask = next(Path("data/ade20k/annotations/training").iterdir())
+    for path, changed in ((Path("sizes.py"), {"mine"}), (Path("whole.pth"), {"other"}), (mask, {"mine", "other"})):
+        content = path.read_bytes()
+        path.write_bytes(content + b" + ()")
+        assert {cell.split("/")[1] for cell, state in states("study.toml").items() if state == "changed"} == changed
+        assert f"{mask.parent if path == mask else path} was contents" in sweep(expect=2)
+        path.write_bytes(content)
+    edit("sizes.py", " = ", "=")
+    (mask.parent / ".DS_Store").touch()
+    assert set(states("study.toml").values()) == {"done"}
+
+
 @pytest.fixture
 def other_sweep(ranked):
     Path("hold").touch()
     command = [Path(sys.prefix, "bin/python"), "-c", MOCKED_SWEEP, sys.executable]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         try:
-            wait_for(lambda: starts("cvt13") and (RUNS / "cvt13/seed0/.process").exists(), 30)
+            wait_for(lambda: states("study.toml")["task/cvt13/seed0"] == "running" and starts("cvt13"))
             yield process
         finally:
             process.kill()
@@ -188,18 +240,20 @@ def test_a_second_sweep_is_refused_and_a_signalled_one_lets_its_cell_save(other_
     assert states("study.toml") == {"task/cvt13/seed0": "stopped", "task/resnet50/seed0": "new"}
 
 
-def test_a_cell_that_is_still_saving_keeps_its_place_and_is_not_started_twice(other_sweep):
+def test_a_cell_that_is_still_saving_keeps_its_place_and_is_not_started_twice(other_sweep, monkeypatch):
     Path("slow_save").touch()
     other_sweep.kill()
     other_sweep.wait()
     Path("hold").unlink()
-    meanwhile = []
+    meanwhile, wait = [], Local.wait
 
-    def finish_saving():
-        meanwhile.extend(len(starts(name)) for name in ("cvt13", "resnet50"))
-        Path("slow_save").unlink()
+    def finish_saving(launcher):
+        if not meanwhile:
+            meanwhile.extend(len(starts(name)) for name in ("cvt13", "resnet50"))
+            Path("slow_save").unlink()
+        wait(launcher)
 
-    threading.Timer(1, finish_saving).start()
+    monkeypatch.setattr(Local, "wait", finish_saving)
     sweep()
     assert meanwhile == [1, 0]
     assert (len(starts("cvt13")), len(starts("resnet50"))) == (2, 1)

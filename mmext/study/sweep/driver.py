@@ -17,7 +17,7 @@ from mmext.errors import STOP_SIGNALS, Interrupted, Stop, UserError, some
 from mmext.study.sweep.launchers import Local, Slurm
 from mmext.study.sweep.plan import Cell, Study
 from mmext.study.sweep.state import LOG, TICKET, State, adopt_settings, survey
-from mmext.study.sweep.vetting import process_aside, report_problems, visible_gpus
+from mmext.study.sweep.vetting import process_aside, vet, visible_gpus
 
 _STARTABLE = ("new", "stopped", "failed")
 
@@ -60,14 +60,13 @@ def sweep(study: Study, cells: Sequence[Cell], options: Options) -> None:
         if refusal := _refusal(states, options):
             raise UserError(refusal)
         changed = [cell for cell in cells if states[cell].name == "changed"]
-        if options.changed == "keep":
-            for cell in changed:
-                adopt_settings(cell)
-            states |= survey(changed)
         due = _due(states, options)
-        launcher = _checked_launcher(study, due, options)
+        launcher = _checked_launcher(study, [*due, *changed], options)
         if options.changed == "redo":
             _set_aside(changed, study.work_dir)
+        else:
+            for cell in changed:
+                adopt_settings(cell)
         _run(study, due, launcher, options.detach, [cell for cell in cells if states[cell].active])
         _conclude(study, cells)
 
@@ -80,6 +79,7 @@ def _due(states: Mapping[Cell, State], options: Options) -> list[Cell]:
         if state.name in _STARTABLE
         or (state.name == "running" and not state.job)
         or (state.name == "changed" and options.changed == "redo")
+        or (state.name == "changed" and options.changed == "keep" and not (cell.folder / RECORD).exists())
     ]
 
 
@@ -109,15 +109,14 @@ def _checked_launcher(study: Study, cells: Sequence[Cell], options: Options) -> 
             launcher = Slurm(options.slurm, options.jobs)
         else:
             launcher = Local(aside(visible_gpus) if cells else 0, options.gpus, options.jobs)
-        if problems := report_problems(cells, launcher.processes, aside):
+        if problems := vet(cells, launcher.processes, aside):
             cure = "Mend the study, where a flag such as --data-root is the key data_root; or use --skip or --only."
             raise UserError("\n\n".join(filter(None, ("No cell was started.", *problems, cure, study.note))))
     return launcher
 
 
 def _set_aside(cells: Sequence[Cell], work_dir: Path) -> None:
-    # Beside the work directory, so that a leaderboard of it does not count them.
-    attic = Path(f"{work_dir}.superseded", time.strftime("%Y%m%d_%H%M%S"))
+    attic = work_dir / ".superseded" / time.strftime("%Y%m%d_%H%M%S")  # hidden, so that no leaderboard counts them
     for cell in cells:
         try:
             (attic / cell.name).mkdir(parents=True)
@@ -165,11 +164,12 @@ def _run(study: Study, due: Sequence[Cell], launcher: Local | Slurm, detach: boo
                 waiting.remove(cell)
             if not waiting and (detach or wanted.isdisjoint(active)):
                 return
-            launcher.wait()
-            for cell, state in survey(list(active)).items():
-                if state.name != active[cell].name:
-                    _announce(cell, state)
-                active[cell] = state
+            while all(state.active for state in active.values()):  # only an end makes room
+                launcher.wait()
+                for cell, state in survey(list(active)).items():
+                    if state.name != active[cell].name:
+                        _announce(cell, state)
+                    active[cell] = state
             active = {cell: state for cell, state in active.items() if state.active}
     finally:
         launcher.leave(active.values())

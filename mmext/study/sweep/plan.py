@@ -5,12 +5,13 @@ import os
 import re
 import tomllib
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from mmext.errors import UserError
-from mmext.files import find_config, shipped_configs, shipped_studies
+from mmext.files import find_config, shipped_studies
 
 _STAND_IN = "convnext_tiny"  # for the * of a config, where the backbone has no config of its own
 _SET_BY_SWEEP = ("work_dir", "launcher", "resume", "randomness.seed")
@@ -72,6 +73,7 @@ class Cell:
     config: Path
     home: Path
     folder: Path
+    inputs: list[str] = field(default_factory=list)  # what else it reads, which its check finds out
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -194,7 +196,7 @@ def _folder_name(name: str) -> str:
 
 def _cells(content: dict[str, Any], home: Path, work_dir: Path) -> list[Cell]:
     shared = {key: value for key, value in content.items() if key in _RUN}
-    backbones, shipped = _entries(content, "backbones", "backbone"), shipped_configs()
+    backbones = _entries(content, "backbones", "backbone")
     pairs = []
     for task, of_task in _entries(content, "tasks", "config").items():
         for backbone, of_backbone in backbones.items():
@@ -203,12 +205,19 @@ def _cells(content: dict[str, Any], home: Path, work_dir: Path) -> list[Cell]:
                 option for level in (shared, of_task, of_backbone) for option in level.get("cfg_options", ())
             ]
             flags = {key: os.path.expanduser(v) if isinstance(v, str) else v for key, v in flags.items() if v}
-            own = flags["config"].replace("*", flags["backbone"])
-            flags["config"] = own if own in shipped else flags["config"].replace("*", _STAND_IN)
-            pairs.append((work_dir / _folder_name(task) / _folder_name(backbone), flags))
-    configs = {name: find_config(name, home) for name in dict.fromkeys(flags["config"] for _, flags in pairs)}
+            flags["config"], config = _config(flags["config"], flags["backbone"], home)
+            pairs.append((work_dir / _folder_name(task) / _folder_name(backbone), flags, config))
     return [
-        Cell(flags | {"seed": seed}, configs[flags["config"]], home, folder / f"seed{seed}")
+        Cell(flags | {"seed": seed}, config, home, folder / f"seed{seed}")
         for seed in content.get("seeds", [0])  # outermost, so that a whole table is ready early
-        for folder, flags in pairs
+        for folder, flags, config in pairs
     ]
+
+
+def _config(pattern: str, backbone: str, home: Path) -> tuple[str, Path]:
+    """Return the name and file of the backbone's own config, or of the stand-in's."""
+    with suppress(UserError):
+        name = pattern.replace("*", backbone.removesuffix(".py"))
+        return name, find_config(name, home)
+    name = pattern.replace("*", _STAND_IN)
+    return name, find_config(name, home)

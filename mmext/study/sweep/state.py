@@ -55,10 +55,10 @@ def _update_ticket(cell: Cell, **content: Any) -> None:
 
 
 def adopt_settings(cell: Cell) -> None:
-    """Declare that the cell's folder belongs to the study as it is now."""
-    reader = Reader()
-    settings = reader.settings(cell, _ticket(cell).get("hashes", {}))
-    _update_ticket(cell, schema=1, settings=settings, hashes=reader.hashes)
+    """Declare that the checked cell's folder belongs to the study as it is now."""
+    reader, stored = Reader(), _ticket(cell).get("hashes", {})
+    settings = reader.settings(cell, cell.inputs, stored)
+    _update_ticket(cell, schema=1, settings=settings, inputs=cell.inputs, hashes=stored | reader.hashes)
 
 
 def prepare(cell: Cell, job_name: str | None = None) -> None:
@@ -130,7 +130,7 @@ def _at_rest(cell: Cell, ticket: dict[str, Any], reader: Reader) -> State:
     if saved or (cell.folder / RECORD).exists() or any(cell.folder.glob("*.pth")):
         if not ticket:
             return State("changed", f"it holds a run, but no readable {TICKET} says of what")
-        then, now = ticket["settings"], reader.settings(cell, ticket.get("hashes", {}))
+        then, now = ticket["settings"], reader.settings(cell, ticket.get("inputs", []), ticket.get("hashes", {}))
         if keys := [key for key in then | now if then.get(key) != now.get(key)]:
             changes = (f"{key} was {then.get(key, 'unset')}, is now {now.get(key, 'unset')}" for key in keys)
             return State("changed", "; ".join(changes))
