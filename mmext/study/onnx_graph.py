@@ -1,7 +1,5 @@
 """Turn a backbone or a segmentor into an ONNX graph, and check the graph in onnxruntime."""
 
-import sys
-import threading
 from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
@@ -17,8 +15,6 @@ from mmext.study.loading import input_stage
 # Widths and heights. The first is traced; the others differ from it in shape and in what divides them.
 _TRIAL_SIZES = ((320, 256), (131, 193), (358, 90))
 _TOLERANCE = 1e-3  # rounding leaves about 1e-6, and a wrong operator about 1
-_PATIENCE_SECONDS = 45
-_SLOW = "Still tracing with a free height and width. For windowed attention, such as Swin's, stop and give --size."
 
 
 def require_onnx() -> None:
@@ -69,6 +65,8 @@ def checked_onnx(
     """Return the file's content, and its relative error at each size tried. `graph` loses its fast paths."""
     import onnxruntime
 
+    if not size and any(hasattr(part, "window_size") and hasattr(part, "shift_size") for part in graph.modules()):
+        raise UserError("Shifted windows, as in Swin, go into ONNX at one size only. Give it as --size WIDTHxHEIGHT.")
     generator = torch.Generator().manual_seed(0)
     trials = {
         (width, height): 255 * torch.rand(1, 3, height, width, generator=generator)
@@ -76,8 +74,6 @@ def checked_onnx(
     }
     expected = {key: graph(images) for key, images in trials.items()}
     cure = "" if size else " It may work at one size, given as --size WIDTHxHEIGHT."
-    hint = threading.Timer(_PATIENCE_SECONDS, lambda: size or print(_SLOW, file=sys.stderr))
-    hint.start()
     try:
         first = next(iter(trials))
         content = _converted(graph, trials[first], list(expected[first]), not size, metadata)
@@ -88,8 +84,6 @@ def checked_onnx(
     except Exception as error:  # the exporter's and the runtime's errors share no base class
         reason = str(error.__cause__ or error).strip().partition("\n")[0]
         raise Stop(f"This model does not convert to ONNX: {reason}\nNothing was written.{cure}") from error
-    finally:
-        hint.cancel()
     errors = {key: max(map(_relative_error, actual[key], expected[key].values())) for key in trials}
     for (width, height), deviation in errors.items():
         if deviation > _TOLERANCE:
