@@ -28,11 +28,8 @@ def import_run(session: Path) -> Record:
 
 
 def _content(session: Path) -> dict[str, Any]:
-    cfg, log = _config(session), session / f"{session.name}.log"
-    header = log.read_text(errors="replace").partition("Config:")[0] if log.exists() else ""
-    seed, processes = (re.search(rf"^\s+{name}: (\d+)$", header, re.MULTILINE) for name in ("seed", "GPU number"))
-    tested = session / f"{session.name}.json"  # tools/test.py's scores; tools/train.py writes its lines elsewhere
-    stage = "test" if tested.exists() else "val"
+    cfg = _config(session)
+    stage = "test" if _test_scores(session).exists() else "val"
     model = cfg["model"].get("module", cfg["model"])  # inside a test-time augmentation
     dataset, backbone = _innermost(cfg[f"{stage}_dataloader"]["dataset"]), model["backbone"]
     head = model.get("decode_head", model)
@@ -58,16 +55,15 @@ def _content(session: Path) -> dict[str, Any]:
             "seed": None,
             "pretrained": {"source": "unknown"},
             "checkpoint": {"path": cfg.get("load_from") or str(session)},
-            "metrics": _scores(json.loads(tested.read_bytes())),
+            "metrics": _scores(json.loads(_test_scores(session).read_bytes())),
         }
-    if not (seed and processes):
-        raise Unusable(f"its seed and number of GPUs, which fix the batch, are not in {log.name}")
+    parts = _parts(session, cfg)
+    began = _config(parts[0])  # a resumed session logs a new seed, and names its checkpoint in load_from
     loader, schedule, wrapper = cfg["train_dataloader"], cfg["train_cfg"], cfg["optim_wrapper"]
-    lines = _lines(session, cfg)
     last = schedule.get("max_iters") or schedule["max_epochs"]
-    if not (final := [line for line in lines if "loss" not in line and line["step"] == last]):
+    if not (final := [line for line in _lines(session) if "loss" not in line and line["step"] == last]):
         raise Unusable("it has no validation at the end of its schedule")
-    at_once = loader["batch_size"] * int(processes[1])
+    at_once = loader["batch_size"] * _logged(session, "GPU number")
     synchronised = "SyncBN" in content["test_recipe"].values() or cfg.get("sync_bn")
     content["protocol"] |= {
         "global_batch": at_once * wrapper.get("accumulative_counts", 1),
@@ -76,16 +72,16 @@ def _content(session: Path) -> dict[str, Any]:
     }
     start = backbone.get("init_cfg")
     start = start.get("checkpoint") if isinstance(start, dict) else None
-    source = (not cfg.get("resume") and cfg.get("load_from")) or start or model.get("pretrained")
+    source = (not began.get("resume") and began.get("load_from")) or start or model.get("pretrained")
     data = {key: loader.get(key) for key in ("dataset", "sampler", "batch_sampler")}
     return content | {
-        "seed": int(seed[1]),
+        "seed": _logged(parts[0], "seed"),
         "pretrained": {"source": source} if source else None,
         "metrics": _scores(final[-1]),
         "precision": wrapper.get("dtype") or ("float16" if "Amp" in wrapper.get("type", "") else "float32"),
         "recipe": _settings({key: cfg.get(key) for key in _TRAINING} | {"train_dataloader": data}),
         "hooks": _settings({"custom_hooks": cfg.get("custom_hooks")}),
-        "curve": _curve(lines, by_epoch=not schedule.get("max_iters")),
+        "curve": _curve([line for part in parts for line in _lines(part)], by_epoch=not schedule.get("max_iters")),
     }
 
 
@@ -109,15 +105,29 @@ def _literal(node: ast.expr) -> Any:
         return ast.unparse(node)
 
 
-def _lines(session: Path, cfg: dict[str, Any]) -> list[dict[str, Any]]:
-    """Return the logged scalars, after those of the sessions that this one resumes."""
+def _test_scores(session: Path) -> Path:
+    return session / f"{session.name}.json"  # tools/train.py writes its lines elsewhere
+
+
+def _parts(session: Path, cfg: dict[str, Any]) -> list[Path]:
+    """Return the sessions that this one resumes, oldest first, and then itself."""
+    others = (folder.parent for folder in session.parent.glob("*/vis_data"))
+    earlier = max((one for one in others if one.name < session.name and not _test_scores(one).exists()), default=None)
+    return [*_parts(earlier, _config(earlier)), session] if cfg.get("resume") and earlier else [session]
+
+
+def _logged(session: Path, name: str) -> int:
+    log = session / f"{session.name}.log"
+    header = log.read_text(errors="replace").partition("Config:")[0]
+    if not (found := re.search(rf"^\s+{name}: (\d+)$", header, re.MULTILINE)):
+        raise Unusable(f"its {name} is not in {log.name}")
+    return int(found[1])
+
+
+def _lines(session: Path) -> list[dict[str, Any]]:
     path = session / "vis_data" / "scalars.json"
     # The part after the last line end is empty, or was cut off by a kill.
-    lines = [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
-    earlier = sorted(other.parent for other in session.parent.glob("*/vis_data") if other.parent.name < session.name)
-    if not (cfg.get("resume") and earlier):
-        return lines
-    return _lines(earlier[-1], _config(earlier[-1])) + lines
+    return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]] if path.exists() else []
 
 
 def _curve(lines: list[dict[str, Any]], by_epoch: bool) -> dict[str, dict[str, list[float]]]:

@@ -142,6 +142,20 @@ def test_stock_work_directories_are_imported(data):
     assert float(third["box_AP"]) == pytest.approx(38.2) and third["protocol"].startswith("1 epochs at batch 2")
     assert f"{cut.parent.parent} is left out: it has no validation at the end" in out and not Path("ran").exists()
 
+    (start,) = Path("runs/segmentation").glob("2*")
+    with (start / "vis_data/config.py").open("a") as config:
+        config.write("\nload_from = 'upernet_cityscapes.pth'\n")
+    for name, has_lines in (("30000101_000000", False), ("30000102_000000", True)):  # requeued; from an earlier step
+        resumed = Path(shutil.copytree(start, start.with_name(name)))
+        (resumed / f"{name}.log").write_text("\n    seed: 77\n    GPU number: 1\n")
+        with (resumed / "vis_data/config.py").open("a") as config:
+            config.write("\nresume = True\nload_from = None\n")
+        if not has_lines:
+            (resumed / "vis_data/scalars.json").unlink()
+        _, (row,) = leaderboard("runs/segmentation")
+        assert (row["seeds"], row["pretraining"]) == ("1", "Cityscapes")
+        assert row["source"] == str(resumed if has_lines else start)
+
 
 @pytest.mark.parametrize("pattern", ["upernet_{}_cityscapes", "cascade_mask_rcnn_{}_coco"])
 def test_the_four_families_own_configs_share_a_protocol(pattern):
