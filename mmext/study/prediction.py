@@ -54,7 +54,6 @@ def predict(flags: Flags, source: str, sources: Sequence[str], out: Path, least_
     writer.bind(dataset, out)
     done = Predictions(writer.path, out / "overlays", out / "classes.json")
     claim(done.labels, done.overlays, done.classes)
-    done.classes.write_text(json.dumps(_class_numbers(dataset), indent=2) + "\n")
     dtype, metainfo = getattr(torch, cfg.test_cfg.get("precision", "float32")), dataset.metainfo
     try:
         for name, path in tqdm(images.items(), "Images", leave=False, disable=None):
@@ -73,7 +72,9 @@ def predict(flags: Flags, source: str, sources: Sequence[str], out: Path, least_
             with opened(path) as image:
                 done.turned += [path] * is_turned(image)
     finally:
-        writer.save(writer.results)
+        if done.count:  # otherwise the same --out can be used again
+            done.classes.write_text(json.dumps(_class_numbers(dataset), indent=2) + "\n")
+            writer.save(writer.results)
     return done
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from mmengine.config import Config
@@ -49,8 +48,8 @@ class Field:
 
 def compare_fields(backbones: Sequence[str], sources: Sequence[str], size: int, count: int, out: Path) -> list[Field]:
     """Measure each of `backbones` on the first `count` images, and draw the fields side by side in `out`."""
-    if out.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
-        raise UserError(f"--out {out} must be a picture, such as a .png, .pdf or .svg file.")
+    if out.suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise UserError(f"--out {out} must be a picture: a .png, .pdf or .svg file.")
     claim(out)
     paths = list(find_images(sources).values())[:count]
     images = [Image.fromarray(read_rgb(path)).resize((size, size), Image.Resampling.BICUBIC) for path in paths]

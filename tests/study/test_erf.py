@@ -54,5 +54,5 @@ def test_mistakes(data):
     images = ("--images", data / "ade20k" / "images")
     assert "mscn_r50=WEIGHTS" in refusal("erf", "mscn_r50", *images)
     assert "no backbone called" in refusal("erf", "nothing", *images)
-    assert "must be a picture" in refusal("erf", "cvt13=none", *images, "--out", "erf.txt")
+    assert "must be a picture" in refusal("erf", "cvt13=none", *images, "--out", "erf.pgf")
     assert "no image at" in refusal("erf", "cvt13=none", "--images", ".")

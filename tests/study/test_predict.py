@@ -98,6 +98,7 @@ def test_nothing_is_overwritten_and_a_bad_image_spares_the_rest(segmentor, data)
     before = files_in("predictions")
 
     assert "nothing is overwritten" in refusal("predict", *segmentor, "predictions", "--out", ".")
+    assert "cut.jpg" in refusal("predict", *segmentor, "predictions/cut.jpg", "--out", "out")  # which leaves it free
     message = refusal("predict", *segmentor, "predictions", "--out", "out")
     assert "cut.jpg" in message and "phone.jpg: viewers turn" in message and "good" not in message
     assert sorted(map(str, files_in("out/predictions"))) == ["good.png", "phone.png"]
