@@ -34,7 +34,7 @@ def depthwise_conv2d(x: Tensor, weight: Tensor, bias: Tensor | None = None, meth
     if method not in METHODS:
         raise ValueError(f"method must be one of {METHODS}, not {method!r}")
     device = x.device.type
-    if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device) and x.dtype.itemsize < 8:
+    if not x.is_meta and torch.is_autocast_enabled(device) and x.dtype.itemsize < 8:
         x = x.to(torch.get_autocast_dtype(device))  # the weights stay exact; each method casts what it needs
     elif x.dtype != weight.dtype:
         raise ValueError(f"x is {x.dtype} but weight is {weight.dtype}")
