@@ -10,5 +10,7 @@ def install() -> None:
     for target, patch in (
         ("mmengine.config.config", "mmext.compat.config_bases"),
         ("mmengine.runner.checkpoint", "mmext.compat.unpickling"),
+        ("mmengine.runner.log_processor", "mmext.compat.peak_memory"),
+        ("triton.runtime.interpreter", "mmext.compat.triton_interpreter"),
     ):
         AfterImport(target, patch).install()

@@ -38,6 +38,7 @@ class MemoryHook(Hook):
         self.limit = limit_gib * _GIB if limit_gib else float("inf")
 
     def before_train(self, runner: Any) -> None:
+        self.first_step = runner.iter
         if runner.iter >= runner.max_iters:
             return
         model, at_once = bare_model(runner).train(), runner.train_dataloader.batch_size
@@ -71,6 +72,11 @@ class MemoryHook(Hook):
             f"A step needs about {needed / _GIB:.1f} GiB of the {free / _GIB:.1f} GiB free; "
             f"activation checkpointing is {'on' if checkpointing else 'off'}."
         )
+
+    def before_train_iter(self, runner: Any, batch_idx: int, data_batch: Any = None) -> None:
+        # The first step's search for kernels borrows whatever is free, which is no cost of the model's.
+        if runner.iter == self.first_step + 1 and torch.cuda.is_available():
+            torch.cuda.reset_peak_memory_stats()
 
     def _largest_samples(self, runner: Any) -> list[Any]:
         """Return a few of the coming samples, as large as a batch of them can get."""
