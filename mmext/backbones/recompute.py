@@ -25,10 +25,17 @@ def _recomputed_forward(module: nn.Module, *args: Any, **kwargs: Any) -> Any:
     if not torch.is_grad_enabled():
         return forward(*args, **kwargs)
     args = tuple(list(arg) if isinstance(arg, list) else arg for arg in args)  # DenseNet extends its lists
-    if torch.compiler.is_compiling():  # the compiler replays no side effects
-        return checkpoint(forward, *args, use_reentrant=False, **kwargs)
-    contexts = nullcontext(), statistics_kept(module)
-    return checkpoint(forward, *args, use_reentrant=False, context_fn=lambda: contexts, **kwargs)
+    calls: list[None] = []
+
+    def counting_once(*args: Any, **kwargs: Any) -> Any:
+        # Asked in here, because a block that breaks the graph, as SyncBN does, runs as plain Python after all.
+        if torch.compiler.is_compiling():  # the compiler replays no side effects
+            return forward(*args, **kwargs)
+        calls.append(None)
+        with statistics_kept(module) if len(calls) > 1 else nullcontext():
+            return forward(*args, **kwargs)
+
+    return checkpoint(counting_once, *args, use_reentrant=False, **kwargs)
 
 
 def gelu_then(layer: nn.Module, x: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import timm
 import torch
 
 from mmext.backbones import TimmModel
-from mmext.backbones.recompute import gelu_then
+from mmext.backbones.recompute import gelu_then, set_recomputed
 from mmext.engine.footprint import measured
 from mmext.errors import UserError
 from tests.helpers import NARROW, narrow_backbone, relative_error
@@ -108,3 +108,20 @@ def test_gelu_then_keeps_one_map_and_convolves_once():
     assert "aten::_convolution" not in {event.name for event in profiler.events()}
     plain = conv(torch.nn.functional.gelu(x))
     torch.testing.assert_close(ours, torch.autograd.grad(plain.square().sum(), [x, conv.weight]))
+
+
+class GraphBreakingNorm(torch.nn.BatchNorm2d):
+    """As SyncBatchNorm is."""
+
+    def forward(self, x):
+        torch._dynamo.graph_break()
+        return super().forward(x)
+
+
+@pytest.mark.parametrize("kind", [torch.nn.BatchNorm2d, GraphBreakingNorm])
+def test_a_compiled_and_recomputed_block_updates_its_norm_once(kind):
+    norm = kind(2)
+    block = torch.nn.Sequential(norm, torch.nn.Tanh())
+    set_recomputed(block, True)
+    torch.compile(torch.nn.Sequential(block), backend="aot_eager")(torch.ones(2, 2, 3, 3)).sum().backward()
+    assert norm.running_mean.tolist() == pytest.approx([0.1, 0.1]) and norm.num_batches_tracked == 1

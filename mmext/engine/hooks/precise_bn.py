@@ -29,7 +29,8 @@ class PreciseBNHook(Hook):
         for norm in momenta:
             norm.reset_running_stats()
             norm.momentum = None  # a plain average
-        for batch in itertools.islice(runner.train_loop.batches, min(self.batches, runner.max_iters)):
-            model(**model.data_preprocessor(batch, True), mode="loss")
+        with torch.compiler.set_stance("force_eager"):  # compiling again would take longer than these batches
+            for batch in itertools.islice(runner.train_loop.batches, min(self.batches, runner.max_iters)):
+                model(**model.data_preprocessor(batch, True), mode="loss")
         for norm, momentum in momenta.items():
             norm.momentum = momentum
