@@ -77,6 +77,27 @@ def gpu_timings(
     cases: Sequence[tuple[tuple, int]] = GPU_CASES, device: str = "cuda", calls: int = 5, budget: float = 0.03
 ) -> Iterator[dict]:
     """Print a table, and yield each row. A time is that of `calls` in a row, the host's work included, per call."""
+    columns = "torch", "Plain FFT", "mmext NCHW / channels-last", "triton", "fft"
+    print_header("Input, kernel", "dtype", *(f"{name}, ms" for name in columns), "Chosen", "To torch", "To plain FFT")
+    for dtype, (shape, kernel) in product(("bfloat16", "float32"), cases):
+        row = {"shape": shape, "kernel": kernel, "dtype": dtype}
+        try:
+            ms, chosen = _time_sides(shape, kernel, getattr(torch, dtype), device, calls, budget)
+        except Exception as error:  # the other rows, and the steps, are still worth having
+            print_row(label(shape, kernel), dtype, f"FAILED: {type(error).__name__}", *[""] * 7)
+            yield row | {"error": f"{type(error).__name__}: {error}"}
+            continue
+        best = {side: min(times.values()) for side, times in ms.items()}
+        ratios = {f"to_{side}": best[side] / best["mmext"] for side in ("torch", "plain_fft")}
+        cells = {side: f"{time:.2f}" for side, time in best.items()}
+        cells["mmext"] = " / ".join(f"{time:.2f}" for time in ms["mmext"].values())
+        speed_ups = (f"{ratio:.2f}x" for ratio in ratios.values())
+        print_row(label(shape, kernel), dtype, *cells.values(), " / ".join(chosen.values()), *speed_ups)
+        yield row | {"milliseconds": ms, "chosen": chosen, **ratios}
+
+
+def _time_sides(shape: tuple, kernel: int, dtype: torch.dtype, device: str, calls: int, budget: float) -> tuple:
+    """Return the milliseconds by side and layout, and `auto`'s choice by layout."""
 
     def burst(one_call: Callable) -> None:
         for _ in range(calls):
@@ -85,23 +106,14 @@ def gpu_timings(
 
     sides = {"torch": conv2d, "plain_fft": plain_fft, "mmext": depthwise_conv2d}
     sides |= {method: partial(depthwise_conv2d, method=method) for method in ("triton", "fft")}
-    columns = "torch", "Plain FFT", "mmext NCHW / channels-last", "triton", "fft"
-    print_header("Input, kernel", "dtype", *(f"{name}, ms" for name in columns), "Chosen", "To torch", "To plain FFT")
-    for dtype, (shape, kernel) in product(("bfloat16", "float32"), cases):
-        ms, chosen = {side: {} for side in sides}, {}
-        for name, layout in LAYOUTS.items():
-            inputs = operands(shape, kernel, layout, getattr(torch, dtype), device)
-            chosen[name] = choose_method(*inputs)
-            bursts = [partial(burst, job(convolve, *inputs)) for convolve in sides.values()]
-            for side, seconds in zip(sides, best_seconds(bursts, budget), strict=True):
-                ms[side][name] = 1000 * seconds / calls
-        best = {side: min(times.values()) for side, times in ms.items()}
-        ratios = {f"to_{side}": best[side] / best["mmext"] for side in ("torch", "plain_fft")}
-        cells = {side: f"{time:.2f}" for side, time in best.items()}
-        cells["mmext"] = " / ".join(f"{time:.2f}" for time in ms["mmext"].values())
-        speed_ups = (f"{ratio:.2f}x" for ratio in ratios.values())
-        print_row(label(shape, kernel), dtype, *cells.values(), " / ".join(chosen.values()), *speed_ups)
-        yield {"shape": shape, "kernel": kernel, "dtype": dtype, "milliseconds": ms, "chosen": chosen, **ratios}
+    ms, chosen = {side: {} for side in sides}, {}
+    for name, layout in LAYOUTS.items():
+        inputs = operands(shape, kernel, layout, dtype, device)
+        chosen[name] = choose_method(*inputs)
+        bursts = [partial(burst, job(convolve, *inputs)) for convolve in sides.values()]
+        for side, seconds in zip(sides, best_seconds(bursts, budget), strict=True):
+            ms[side][name] = 1000 * seconds / calls
+    return ms, chosen
 
 
 def label(shape: tuple, kernel: int) -> str:
@@ -128,6 +140,6 @@ def print_cpu_timings() -> None:
 
 if __name__ == "__main__":
     if torch.cuda.is_available():
-        list(gpu_timings())
+        raise SystemExit("\n".join(row["error"] for row in gpu_timings() if "error" in row) or None)
     else:
         print_cpu_timings()

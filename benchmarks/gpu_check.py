@@ -123,7 +123,7 @@ def main(arguments: list[str] | None = None) -> int:
         torch.cuda.empty_cache()  # the steps run in other processes
         if not args.rehearse:
             report["steps"] = time_steps(start + 60 * args.minutes, torch.cuda.mem_get_info()[1] / 2**30)
-        crashed = any("error" in row for row in report.get("steps", ()))
+        crashed = any("error" in row for row in (*report["operator"], *report.get("steps", ())))
         report["ok"] = all(outcome["ok"] for outcome in report["tests"]) and not crashed
     finally:
         report["seconds"] = time.monotonic() - start

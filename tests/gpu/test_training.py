@@ -16,7 +16,8 @@ WAITING = "called a synchronizing CUDA operation"
 
 @pytest.mark.parametrize("name", [SEGMENTATION, "upernet_cvt13_ade20k", "mask_rcnn_convnext_tiny_coco"])
 def test_a_run_under_autocast(name, data):
-    record = run("train", narrow_config(name, data, NO_WORKERS), "--amp", "--work-dir", "run")
+    """With a GPU's default loader: forked workers, and a thread that pins their batches."""
+    record = run("train", narrow_config(name, data), "--amp", "--work-dir", "run")
     assert "float16" in record["precision"] and record["metrics"] and record["skipped_steps"] == 0
     assert all(tensor.isfinite().all() for tensor in weights_of("run/iter_2.pth").values())
 

@@ -14,6 +14,11 @@ def test_the_plain_fft_baseline_is_the_same_convolution():
     torch.testing.assert_close(depthwise.plain_fft(*inputs), depthwise.conv2d(*inputs), rtol=1e-4, atol=1e-4)
 
 
+def test_a_method_that_cannot_run_fails_its_row_alone():
+    rows = list(depthwise.gpu_timings([((1, 2, 9, 9), 5)], device="cpu", calls=1))
+    assert ["needs a GPU" in row["error"] and "to_torch" not in row for row in rows] == [True, True]
+
+
 def test_without_a_gpu_the_check_refuses(monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(SystemExit) as refusal:
