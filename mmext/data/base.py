@@ -2,6 +2,7 @@
 
 import colorsys
 import gc
+import inspect
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -16,10 +17,12 @@ from mmext.errors import UserError, some
 
 __all__ = ["IMAGE_SUFFIXES", "Split", "collector_paused", "refuse_if_any", "walk_files"]
 _PROBLEMS_IN_A_REFUSAL = 5
+# The arguments of `BaseDataset` that take effect. It would also accept ann_file and data_prefix, which nothing reads.
+_INHERITED = ("metainfo", "filter_cfg", "indices", "serialize_data", "pipeline", "test_mode", "max_refetch")
 
 
 class Split(BaseDataset):
-    """One split of a data set. Other arguments are those of mmengine's `BaseDataset`.
+    """One split of a data set. Other arguments are those of mmengine's `BaseDataset`, bar its paths.
 
     Args:
         data_root: The data set's own folder.
@@ -52,6 +55,7 @@ class Split(BaseDataset):
         self.problems: list[str] = []  # a reader notes each and reads on, so that one pass finds them all
         self._refuses = True
         lazy = options.pop("lazy_init", False)
+        self._require_known(options)
         super().__init__(data_root=str(data_root), lazy_init=True, **options)
         classes = self._metainfo.get("classes", ())
         if isinstance(classes, str) or not all(isinstance(name, str) for name in classes):
@@ -63,6 +67,15 @@ class Split(BaseDataset):
             self._metainfo["palette"] = list(map(_distinct_colour, range(len(self.classes))))
         if not lazy:
             self.full_init()
+
+    def _require_known(self, options: dict[str, Any]) -> None:
+        kind = type(self)
+        if unknown := [key for key in options if key not in _INHERITED]:
+            own = (inspect.signature(base).parameters for base in kind.__mro__ if issubclass(base, Split))
+            known = {key for keys in (*own, _INHERITED) for key in keys} - {"options"}
+            raise UserError(f"{kind.__name__} has no setting {some(unknown)}. It takes {', '.join(sorted(known))}.")
+        if unknown := [key for key in options.get("filter_cfg") or () if key != "filter_empty_gt"]:
+            raise UserError(f"{kind.__name__} has no filter_cfg.{some(unknown)}. It takes filter_empty_gt alone.")
 
     def expected_paths(self) -> list[str]:
         """The folders and files that this split needs under `data_root`."""
@@ -102,6 +115,9 @@ class Split(BaseDataset):
 
     def records(self) -> Iterator[dict[str, Any]]:
         return map(self.get_data_info, range(len(self)))
+
+    def image_paths(self) -> set[str]:
+        return {Split.get_data_info(self, index)["img_path"] for index in range(len(self))}  # decodes no mask
 
 
 def refuse_if_any(problems: Sequence[str]) -> None:

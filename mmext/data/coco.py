@@ -21,7 +21,7 @@ from mmext.data.coco_values import (
     segmentation_of,
 )
 from mmext.data.detection import DetectionSplit
-from mmext.data.folders import FileFinder, repeated, shown
+from mmext.data.folders import FileFinder, for_split, repeated, shown
 from mmext.data.limits import require_sane_size
 from mmext.errors import UserError, some
 from mmext.registry import DATASETS
@@ -60,7 +60,7 @@ class CocoJson(DetectionSplit):
     def __init__(
         self, annotations: str = "annotations/instances_{split}.json", images: str = "{split}", **options: Any
     ) -> None:
-        self.annotations, self.images = (path.format(split=options["split"]) for path in (annotations, images))
+        self.annotations, self.images = (for_split(path, options["split"]) for path in (annotations, images))
         self.category_ids: dict[int, Identifier] = {}  # the file's id for each label
         self._maskless: list[str] = []  # the image of each object that has no mask
         super().__init__(**options)

@@ -78,7 +78,7 @@ def box_of(values: Any) -> list[float]:
         x, y, w, h = map(float, values if type(values) is list else ())
     except (TypeError, ValueError, OverflowError):
         x = y = w = h = math.nan
-    if not math.isfinite(x + y + w + h):
+    if not math.isfinite(x + y + w + h) or w < 0 or h < 0:
         raise ValueError("it lacks 'bbox'" if values is None else f"its bbox is {values!r}, not [x, y, width, height]")
     return [x, y, w, h]
 

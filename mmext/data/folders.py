@@ -18,6 +18,10 @@ def portable(name: str) -> str:
     return unicodedata.normalize("NFC", name.replace("\\", "/"))
 
 
+def for_split(path: str, split: str) -> str:
+    return str(path).replace("{split}", str(split))  # other braces are part of the name
+
+
 def shown(name: str) -> str:
     """For a message: a name may be missing because of a character that cannot be seen."""
     return name if name.isprintable() and name == name.strip() else repr(name)

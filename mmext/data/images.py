@@ -36,7 +36,7 @@ def opened(path: str, whole: bool = False) -> Iterator[Any]:
     except UnidentifiedImageError as error:
         raise UserError(f"Cannot read {path}: it is empty, cut off or not an image. Restore the file.") from error
     except (OSError, SyntaxError, ValueError) as error:
-        raise UserError(f"Cannot read {path}: {error}. Restore the file.") from error
+        raise UserError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}. Restore it.") from error
 
 
 def is_turned(image: Image.Image) -> bool:

@@ -38,6 +38,9 @@ class MaskCoding:
     def read(self, path: str) -> tuple[np.ndarray, np.ndarray]:
         """Return the mask's stored values, all of them known, and its class indices, both as uint8."""
         with opened(path, whole=True) as image:
+            if image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in image.tile):
+                # Pillow keeps the upper bytes, which would turn every label into 0.
+                raise UserError(f"{path} has several channels of 16 bits. {_SAVE_PLAINLY}")
             stored = stored_pixels(image)
             palette = image.palette.tobytes() if image.mode == "P" and image.palette else None
         if palette:

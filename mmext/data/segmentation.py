@@ -8,7 +8,7 @@ from cityscapesscripts.helpers.labels import labels as cityscapes_labels
 from mmseg import datasets as stock
 
 from mmext.data.base import Split
-from mmext.data.folders import IMAGE_SUFFIXES, files_under, read_list, shown
+from mmext.data.folders import IMAGE_SUFFIXES, files_under, for_split, read_list, shown
 from mmext.data.limits import MOST_CLASSES
 from mmext.data.masks import MaskCoding
 from mmext.errors import UserError, some
@@ -46,9 +46,9 @@ class MaskFolders(Split):
     ) -> None:
         super().__init__(lazy_init=True, **options)
         default = self.DEFAULTS.get
-        self.images = (images or default("images", "images/{split}")).format(split=self.split)
-        self.masks = (masks or default("masks", "annotations/{split}")).format(split=self.split)
-        self.image_list = (image_list or default("image_list", "")).format(split=self.split)
+        self.images = for_split(images or default("images", "images/{split}"), self.split)
+        self.masks = for_split(masks or default("masks", "annotations/{split}"), self.split)
+        self.image_list = for_split(image_list or default("image_list", ""), self.split)
         image_suffix = image_suffix or default("image_suffix")
         self.image_suffixes = (image_suffix,) if image_suffix else IMAGE_SUFFIXES
         self.mask_suffix = mask_suffix or default("mask_suffix", ".png")

@@ -46,6 +46,8 @@ class SavedPredictionsMetric(BaseMetric):
                 f"mmext.{type(self).__name__} scores mmext.{self.DATASET.__name__} data, not "
                 f"{type(dataset).__name__}. Set val_evaluator and test_evaluator to suit the data set."
             )
+        if not dataset.test_mode:
+            raise UserError(f"Split {dataset.split} is read as for training, which drops labels. Set test_mode=True.")
         self.dataset, self.path = dataset, folder / self.FILE_NAME
         self.collect_dir = str(folder / ".gathering")  # mmengine would use the current folder
 

@@ -107,6 +107,7 @@ def first(**fields):
     [
         (first(iscrowd="maybe"), "iscrowd is 'maybe'"),
         (first(bbox="1234"), "bbox is '1234'"),
+        (first(bbox=[11, 2, -10, 4]), r"bbox is \[11, 2, -10, 4\]"),
         (first(bbox=[1, 2, float("nan"), 4]), "NaN"),
         (first(category_id=[9]), r"\[9\] is not an id"),
         (first(segmentation=[[1, 2, 3, 4, 5, 6, 7]]), "x, y pairs"),

@@ -51,6 +51,20 @@ def test_bad_coco_is_refused_by_name(tmp_path, change, message):
         coco(tmp_path, change)
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (dict(ann_file="other.json"), "no setting ann_file. It takes annotations, data_root"),
+        (dict(image="x"), "no setting image. .* images"),
+        (dict(filter_cfg=dict(filter_empty_gt=True, min_size=32)), "no filter_cfg.min_size"),
+        (dict(images="{val}"), "{val} does not exist"),
+    ],
+)
+def test_a_setting_that_nothing_would_read_is_refused(tmp_path, options, message):
+    with pytest.raises(UserError, match=message):
+        coco(tmp_path, **options)
+
+
 def test_other_classes_are_dropped_only_on_request_and_counted(tmp_path):
     dataset = coco(tmp_path, lambda c: c["annotations"][0].update(category_id=4), other_classes="drop")
     assert (len(objects(dataset)), dataset.dropped) == (1, {"objects of other classes": 1})

@@ -5,6 +5,7 @@ import os
 import struct
 import zlib
 
+import cv2
 import numpy as np
 import pytest
 from hypothesis import given
@@ -75,6 +76,13 @@ def test_a_mask_with_two_readings_is_refused(tmp_path, mask, message):
     write_pair(tmp_path, mask)
     with pytest.raises(UserError, match=message):
         first_mask(tmp_path)
+
+
+@pytest.mark.parametrize("channels", [3, 4])
+def test_labels_in_several_16_bit_channels_are_not_read_as_0(channels):
+    cv2.imwrite("mask.png", np.full((2, 2, channels), 3, np.uint16))
+    with pytest.raises(UserError, match=r"mask\.png has several channels of 16 bits"):
+        coding_of(VocSegmentation).read("mask.png")
 
 
 @pytest.mark.parametrize("mode", ["L", "RGB"])
