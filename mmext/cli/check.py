@@ -1,11 +1,9 @@
 """`mmext check`."""
 
 import argparse
-import textwrap
 
 from mmext.cli.options import AddVerb, add_training, at_least, picked
 from mmext.engine.flags import Flags
-from mmext.errors import UserError
 
 
 def add_verbs(add: AddVerb) -> None:
@@ -18,9 +16,7 @@ def add_verbs(add: AddVerb) -> None:
 
 
 def check(args: argparse.Namespace) -> None:
-    from mmext.engine import checking
+    from mmext.engine import training
 
-    if problems := checking.check(picked(Flags, args), args.gpus, args.quick):
-        listed = "".join(f"\n- {textwrap.indent(problem, '  ').lstrip()}" for problem in problems)
-        raise UserError(f"{len(problems)} problem{'s' * (len(problems) > 1)}{listed}")
+    training.require_no_problem(picked(Flags, args), args.gpus, args.quick)
     print("No problem found.")

@@ -61,9 +61,11 @@ def score(args: Namespace) -> None:
 
 
 def submit(args: Namespace) -> None:
+    flags = picked(Flags, args.train_parser.parse_args(args.train_arguments))
+    print("Checking the config, weights and data", flush=True)
     from mmext.engine import training
 
-    training.check_submission(picked(Flags, args.train_parser.parse_args(args.train_arguments)), args.gpus)
+    training.check_submission(flags, args.gpus)
     job = submission.submit(picked(submission.Resources, args), args.train_arguments)
     print(f"Submitted job {job}. Its output goes to {Path(args.log_dir, job)}.log")
 

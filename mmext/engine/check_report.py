@@ -155,7 +155,8 @@ def _labelled(sample: dict[str, Any], split: Split) -> Image.Image:
         metainfo = {"classes": [*split.classes, _UNLABELLED_ROW], "palette": [*metainfo["palette"], (0, 0, 0)]}
         indices = torch.from_numpy(sample["gt_seg_map"][None]).clamp(max=len(split.classes))
         return overlay(SegDataSample(metainfo=where, pred_sem_seg=PixelData(data=indices)), metainfo, 0)
-    instances = sample.get("instances", [])
+    if not (instances := sample.get("instances")):
+        return Image.fromarray(sample["img"][..., ::-1])
     boxes = torch.tensor([one["bbox"] for one in instances]).view(-1, 2, 2).sort(1).values.view(-1, 4)
     labels = torch.tensor([one["bbox_label"] for one in instances])
     objects = InstanceData(bboxes=boxes, labels=labels, scores=torch.ones(len(boxes)))

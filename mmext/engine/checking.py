@@ -1,7 +1,8 @@
 """`mmext check`: find on a CPU, and all at once, what would stop a run or spoil its score."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -23,7 +24,8 @@ from mmext.engine.footprint import backbones_in
 from mmext.engine.hooks.batch import GlobalBatchHook
 from mmext.engine.loops import introduce
 from mmext.engine.overrides import apply_overrides
-from mmext.errors import UserError
+from mmext.engine.rehearsal import rehearse
+from mmext.errors import UserError, some
 from mmext.evaluation import SavedPredictionsMetric
 
 # A bad training file shows within the first pass anyway, and a faulty export shows in any few.
@@ -48,7 +50,7 @@ def require_sound_data(runner: Any, resumed: bool) -> None:
     splits = [split for dataset in datasets for split in _splits_in(dataset)]
     for metric in runner.val_evaluator.metrics if runner.val_loop else ():
         _require_scorable(metric)
-    refuse_if_any([problem for split in splits for problem in _surveyed(split, quick=True).problems])
+    refuse_if_any(_leaks(splits) + [problem for split in splits for problem in _surveyed(split, quick=True).problems])
 
 
 def _splits_in(dataset: Any) -> list[Split]:
@@ -64,7 +66,21 @@ def _surveyed(split: Split, quick: bool) -> Survey:
     found = survey(split, evenly_spread(len(split), count), progress=not quick)
     if split.test_mode and split.labelled and not (found.problems or split.problems or found.has_labels):
         found.problems.append(f"{split.name}: split {split.split} has nothing labelled, so it would have no score.")
+    if split.METRIC and not (split.test_mode or split.labelled):
+        raise UserError(f"{split.name}: split {split.split} has no labels to train on. Name another split.")
     return found
+
+
+def _leaks(splits: Sequence[Split]) -> list[str]:
+    """A score on training images is too high. Names such as val and trainval show that it is meant."""
+    return [
+        f"{scored.name}: {len(shared)} of the {len(scored)} images of split {scored.split} are also in the training "
+        f"split {trained.split}: {some(sorted(shared))}. Keep each in one split, and see that the data set's paths "
+        "hold {split}. To score training images on purpose, give both splits one name."
+        for trained, scored in product(splits, splits)
+        if scored.test_mode and not trained.test_mode and Path(scored.split).name not in trained.split
+        if (shared := trained.image_paths() & scored.image_paths())
+    ]
 
 
 def _require_scorable(metric: Any) -> None:
@@ -92,6 +108,7 @@ class _Checker:
         self.cfg: Any = None
         self.model: Any = None
         self.batch_is_shared = False
+        self.datasets: list[tuple[dict[str, Any], Any]] = []  # those that could be read, with their configs
         self.samples: list[Any] = []  # through the training pipeline
 
     @property
@@ -127,6 +144,9 @@ class _Checker:
                     self._weights()
             self._hooks()
             self._data()
+            if self.model is not None and self.batch_is_shared:
+                with self.noting("build the training loop, optimiser or schedule"):
+                    rehearse(self.cfg, self.model, self.processes, self.datasets)
             if self.model is not None and self.samples and not (self.quick or self.problems):
                 self._trial()
 
@@ -187,6 +207,7 @@ class _Checker:
                     seen.append(settings)
                     with self.noting(f"read {loader}.dataset"):
                         surveys += self._split(settings, stage)
+        self.problems += _leaks([split for split, _ in surveys])
         if surveys and not self.quick:
             self.say(*check_report.frequency_lines(surveys))
             self.say(*check_report.save_sheet(surveys, self.folder))
@@ -199,6 +220,7 @@ class _Checker:
             introduce(dataset, self._as_one_process())
         if not ours:
             self.say(f"Data: {settings['type']} is not one of mmext's readers, so its files were not read")
+            self.datasets.append((settings, dataset))
             return []
         try:
             dataset.read_past_problems()
@@ -208,6 +230,7 @@ class _Checker:
             raise
         finally:
             self.problems += dataset.problems
+        self.datasets.append((settings, dataset))
         with self.noting("build the evaluator"):
             self._evaluator(dataset, self.cfg.get(f"{stage}_evaluator"))
         found = _surveyed(dataset, self.quick)

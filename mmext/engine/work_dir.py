@@ -7,6 +7,7 @@ import logging
 import os
 import re
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -74,17 +75,22 @@ def is_whole(checkpoint: Path) -> bool:
     try:
         with zipfile.ZipFile(checkpoint) as archive:
             return archive.testzip() is None
-    except (zipfile.BadZipFile, EOFError, ValueError):
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError):
         return False
+    except OSError as error:
+        if error.errno == errno.EINVAL:  # a damaged offset; any other cause says nothing about the file
+            return False
+        raise UserError(f"Cannot read {checkpoint}: {error.strerror}. Make it readable.") from error
 
 
-def newest_whole_checkpoint(folder: Path, template: str) -> Path | None:
-    """Damaged newer ones are renamed, so that rotation does not count them as good."""
+def newest_whole_checkpoint(folder: Path, template: str, set_aside: bool) -> Path | None:
+    """`set_aside` renames damaged newer ones, so that rotation does not count them as good."""
     for path in reversed(numbered_checkpoints(folder, template).values()):
         if is_whole(path):
             return path
-        _warn(f"{path} is cut off or damaged. It is set aside as {path.name}.damaged.")
-        path.replace(f"{path}.damaged")
+        if set_aside:
+            _warn(f"{path} is cut off or damaged. It is set aside as {path.name}.damaged.")
+            path.replace(f"{path}.damaged")
     return None
 
 

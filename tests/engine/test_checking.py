@@ -10,9 +10,9 @@ from PIL import Image
 
 from mmext.cli.parser import build_parser
 from mmext.data.generated import save_image
-from mmext.engine import checking
+from mmext.engine import checking, submission
 from mmext.engine.flags import Flags
-from tests.helpers import call, narrow_backbone, narrow_config, refusal
+from tests.helpers import call, narrow_backbone, narrow_config, refusal, run
 
 SEGMENTATION, MASK_RCNN = "upernet_replknet31b_ade20k", "mask_rcnn_convnext_tiny_coco"
 
@@ -90,6 +90,12 @@ def test_every_problem_is_listed_at_once(data):
         (dict(cfg_options={"model.decode_head.type": "UperHead"}), "UperHead is not in the"),
         (dict(cfg_options={"custom_hooks": [dict(type="EmaHook")]}), "EmaHook is not in the"),
         (dict(cfg_options={"val_evaluator.type": "mmext.VocMetric"}), "suit the data set"),
+        (dict(cfg_options={"val_dataloader.dataset.test_mode": False}), "Set test_mode=True"),
+        (dict(cfg_options={"val_dataloader.dataset.ann_file": "other.txt"}), "has no setting ann_file"),
+        (dict(cfg_options={"train_dataloader.dataset.labelled": False}), "no labels to train on"),
+        (dict(cfg_options={"train_cfg.max_iters": 0}), "a positive max_iters"),
+        (dict(cfg_options={"optim_wrapper.optimizer.type": "Adamw"}), "Adamw is not in the"),
+        (dict(cfg_options={"param_scheduler.warmup": 500}), "fractions of the run"),
         (dict(backbone="replknet99"), "replknet31l"),
         (dict(pretrained="absent.pth"), "absent.pth"),
         (dict(resume="absent.pth"), "absent.pth"),
@@ -98,6 +104,50 @@ def test_every_problem_is_listed_at_once(data):
 def test_what_would_stop_the_run_is_a_problem(data, flags, message):
     (problem,) = problems_of(narrow_config(SEGMENTATION, data), **flags)
     assert message in problem
+
+
+def test_a_contrastive_batch_is_checked_on_all_processes(data):
+    config = narrow_config("pretrain_mscn_r50", data)
+    assert "adds no negatives" in problems_of(config, micro_batch=2)[0]
+    assert "this one is 16 and there are 13 images" in problems_of(config, processes=2, batch_size=16)[0]
+
+
+def test_what_only_a_gpu_or_a_wrapper_needs_is_no_problem(data):
+    more = (
+        "_base_.train_dataloader.dataset = dict(type='RepeatDataset', times=2, dataset=_base_.train_dataloader.dataset)"
+        "\ntrain_dataloader, optim_wrapper = dict(persistent_workers=True), dict(type='AmpOptimWrapper')"
+    )
+    config = narrow_config(SEGMENTATION, data, more)
+    assert problems_of(config) == []
+    assert "a positive max_iters" in problems_of(config, cfg_options={"train_cfg.max_iters": 0})[0]
+
+
+def test_scoring_on_training_images_must_show_in_the_splits_names(data):
+    config, key = narrow_config(SEGMENTATION, data), "val_dataloader.dataset"
+    options = {f"{key}.images": "images/training", f"{key}.masks": "annotations/training"}
+    (problem,) = problems_of(config, cfg_options=options)
+    assert "6 of the 6 images of split validation are also in the training split" in problem
+    assert problem in refusal("train", config, "--cfg-options", *map("=".join, options.items()))
+    assert problems_of(config, cfg_options={f"{key}.split": "training"}) == []
+    apart = {f"{key}.indices": -2, "train_dataloader.dataset.indices": 4}
+    assert problems_of(config, cfg_options=options | apart) == []
+
+
+def test_submit_queues_nothing_that_would_be_refused(data, monkeypatch):
+    queued = []
+    monkeypatch.setattr(submission, "_slurm", lambda *command, cwd: queued.append(command) or "7")
+    root = copy_of(data, "ade20k")
+    cut_off(root / "images/validation/validation_0003.jpg")
+    training = narrow_config(SEGMENTATION, data), "--work-dir", "run"
+    command = "submit", "--gpus", 2, *training
+    assert "validation_0003.jpg" in refusal(*command, "--data-root", root)
+    assert "absent.pth" in refusal(*command, "--pretrained", "absent.pth")
+    run("train", *training)
+    Path("run/iter_3.pth").touch()  # damaged, and left for the job to set aside
+    assert "already holds a run" in refusal(*command)
+    assert "max_iters: 2 then, 5 now" in refusal(*command, "--resume", "--iters", 5)
+    assert not queued
+    assert call(*command, "--resume")[0] == 0 and len(queued) == 1 and Path("run/iter_3.pth").exists()
 
 
 @pytest.mark.parametrize("name", [SEGMENTATION, "faster_rcnn_cvt13_voc", "pretrain_mscn_r50"])

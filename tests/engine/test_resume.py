@@ -10,6 +10,7 @@ from signal import SIGKILL, SIGTERM, SIGUSR1, SIGUSR2
 import pytest
 import torch
 
+from mmext.engine.work_dir import is_whole
 from tests.engine.processes import FAULTY, finish, launch, start, wait_for
 from tests.helpers import assert_same_weights, narrow_config, refusal, run, weights_of
 
@@ -84,6 +85,15 @@ def test_a_damaged_newest_checkpoint_is_named_and_passed_over(data, damage):
     assert_same_weights("whole.pth", "run/iter_4.pth")
 
 
+def test_a_flipped_bit_in_a_checkpoints_directory_gets_a_verdict():
+    torch.save({"a": torch.ones(3)}, path := Path("a.pth"))
+    whole, verdicts = path.read_bytes(), set()
+    for position in range(whole.index(b"PK\x01\x02"), len(whole)):
+        path.write_bytes(whole[:position] + bytes([whole[position] ^ 8]) + whole[position + 1 :])
+        verdicts.add(is_whole(path))
+    assert verdicts == {True, False}  # dates and the like are harmless
+
+
 def test_a_save_that_finds_no_room_keeps_the_last_good_checkpoint(data):
     command = *training(narrow_config(SEGMENTATION, data, FAULTY), 6, 2), "default_hooks.checkpoint.max_keep_ckpts=1"
     command = *command, "--work-dir", "run", "--resume"
@@ -140,6 +150,7 @@ def test_resuming_at_step_100_000_reads_no_skipped_image(data, monkeypatch):
         (["--resume", "--cfg-options", "optim_wrapper.optimizer.lr=1"], "lr: 0.0001 then, 1 now"),
         (["--resume", "--cfg-options", "model.data_preprocessor.mean=(1,2,3)"], "mean: None then"),
         (["--resume", "absent.pth"], "is missing"),
+        (["--resume", "--cfg-options", "default_hooks.checkpoint.out_dir=other"], "would find no checkpoint"),
     ],
 )
 def test_a_finished_run_is_not_overwritten_or_continued_as_another(data, flags, message):
@@ -150,8 +161,15 @@ def test_a_finished_run_is_not_overwritten_or_continued_as_another(data, flags, 
     assert {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()} == before
 
 
-def test_resuming_on_another_number_of_images_is_refused(data):
+def test_resuming_from_a_file_spares_another_record(data):
+    command = "train", narrow_config(SEGMENTATION, data)
+    run(*command, "--work-dir", "run")
+    Path("tested").mkdir()
+    shutil.copy("run/result.json", "tested")
+    assert "holds another run" in refusal(*command, "--resume", "run/iter_2.pth", "--work-dir", "tested")
 
+
+def test_resuming_on_another_number_of_images_is_refused(data):
     shutil.copytree(data / "ade20k", "moved")
     command = "train", narrow_config(SEGMENTATION, data), "--work-dir", "run", "--resume"
     run(*command)
