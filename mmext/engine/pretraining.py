@@ -18,9 +18,9 @@ from torchvision.transforms.v2 import functional as vision
 from torchvision.utils import save_image
 from tqdm import tqdm
 
-from mmext.checkpoints import read_checkpoint
+from mmext.checkpoints import Checkpoint, read_checkpoint
 from mmext.compat.workers import shielded_batches
-from mmext.data.base import IMAGE_SUFFIXES, walk_files
+from mmext.data.folders import IMAGE_SUFFIXES, walk_files
 from mmext.data.images import read_rgb
 from mmext.data.sampler import seed_host_generators
 from mmext.engine.config import configure, read_config
@@ -33,14 +33,20 @@ from mmext.pretraining.probes import knn_accuracy, linear_accuracy
 
 _BATCH = 64
 _CALIBRATION_BATCHES = 50
+_CROP_SIZE = "train_dataloader.dataset.pipeline.0.size"
 
 
-def _pretraining_config(flags: Flags, facts: dict[str, Any] | None = None, source: str = "") -> Config:
+def _pretraining_config(flags: Flags, checkpoint: Checkpoint | None = None, source: str = "") -> Config:
+    """A checkpoint brings its backbone, filter and crop size, unless a flag says otherwise."""
     cfg = read_config(flags.config)
     if cfg.task != "pretraining":
         raise UserError(f"{flags.config} is not a pretraining config. Use one such as pretrain_mscn_r50.")
-    if facts and not flags.backbone:
-        restore_backbone(cfg, facts, source)
+    if checkpoint:
+        cfg.model.data_preprocessor.high_pass = "auto"
+        if size := checkpoint.facts.get("recipe", {}).get(_CROP_SIZE):
+            cfg.merge_from_dict({_CROP_SIZE: size})
+        if checkpoint.facts and not flags.backbone:
+            restore_backbone(cfg, checkpoint.facts, source)
     configure(cfg, flags)
     apply_overrides(cfg, flags.cfg_options)
     seed_host_generators(cfg.randomness.seed)
@@ -69,7 +75,7 @@ class _CentreCrops(Dataset):
 def probe(flags: Flags, source: str) -> dict[str, float]:
     """Score the backbone in `source`, or an untrained one for "none", on `train/` and `val/` of the data root."""
     checkpoint = None if source.lower() == "none" else read_checkpoint(source)
-    cfg = _pretraining_config(flags, checkpoint.facts if checkpoint else None, source)
+    cfg = _pretraining_config(flags, checkpoint, source)
     size = cfg.train_dataloader.dataset.pipeline[0].size
     train, test = (_CentreCrops(Path(flags.data_root or "", split), size) for split in ("train", "val"))
     numbers = {name: number for number, name in enumerate(sorted(set(train.classes)))}
@@ -85,7 +91,7 @@ def probe(flags: Flags, source: str) -> dict[str, float]:
 
     if checkpoint:
         model.backbone.load_pretrained(checkpoint)
-        model.data_preprocessor.restore(model.backbone.input_spec)
+        model.data_preprocessor.adopt(model.backbone.input_spec)
     else:  # with default statistics, an untrained encoder would be too easy to beat
         update_bn(
             islice(batches(train, shuffle=True, drop_last=len(train) > _BATCH), _CALIBRATION_BATCHES), model.backbone

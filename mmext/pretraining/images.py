@@ -8,7 +8,8 @@ from mmcv.transforms import BaseTransform
 from torchvision.transforms import RandomResizedCrop
 from torchvision.transforms.v2 import functional as vision
 
-from mmext.data.base import IMAGE_SUFFIXES, Split, walk_files
+from mmext.data.base import Split
+from mmext.data.folders import IMAGE_SUFFIXES, walk_files
 from mmext.data.images import read_rgb
 from mmext.errors import UserError
 from mmext.registry import DATASETS, TRANSFORMS

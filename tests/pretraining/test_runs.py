@@ -7,6 +7,7 @@ import torch
 from PIL import Image
 
 from mmext.data.generated import save_image
+from mmext.engine import pretraining
 from tests.helpers import call, narrow_config, refusal, run, weights_of
 
 FILTER = {"sigma": 5.0, "kernel_size": 11}
@@ -88,6 +89,27 @@ def test_probe_scores_a_labelled_folder(config):
         assert status == 0, err
         assert json.loads(out.splitlines()[-1])["linear_top1"] > 80
     assert "one subfolder for each class" in refusal("probe", config, "none", "--data-root", "labelled/train")
+
+
+def test_probe_feeds_the_encoder_as_it_was_trained_unless_told_otherwise(config, data, monkeypatch):
+    size = "--cfg-options", "train_dataloader.dataset.pipeline.0.size=32"
+    run("train", config, "--work-dir", "pre", *size)
+    for split in ("train", "val"):
+        shutil.copytree(data / "r50", f"labelled/{split}")
+    features = []
+    monkeypatch.setattr(pretraining, "linear_accuracy", lambda train, *_: features.append(train) or 0.0)
+    for name, *flags in (
+        (config, *size),
+        ("pretrain_simclr_r50",),  # 224 pixels and no filter
+        (config, "--cfg-options", "model.data_preprocessor.high_pass=False"),
+    ):
+        assert call("probe", name, "pre/iter_2.pth", "--data-root", "labelled", *flags)[0] == 0
+    assert [torch.equal(features[0], other) for other in features[1:]] == [True, False]
+
+
+def test_check_draws_a_folder_without_labels(config):
+    assert call("check", config, "--work-dir", "run")[0] == 0
+    assert Image.open("run/check/overlays.jpg").width == 1920
 
 
 def test_views_draws_a_row_for_each_view(data):
