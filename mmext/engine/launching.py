@@ -43,6 +43,7 @@ def process_group(launcher: str) -> Iterator[None]:
         torch.set_num_threads(max(1, min(share, torch.get_num_threads())))
     distributed.init_process_group("nccl" if on_gpu else "gloo", timeout=_TIMEOUT)
     try:
+        distributed.barrier()  # the first process serves the rendezvous, and a refusal could end it too soon
         yield
         distributed.barrier()  # the first process may still be writing the record
     except Interrupted:  # all processes have agreed on it
@@ -58,6 +59,8 @@ def process_group(launcher: str) -> Iterator[None]:
 
 def slurm_rendezvous(env: dict[str, str]) -> dict[str, str]:
     """Translate Slurm's variables into torch's."""
+    if env.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in env and env.get("SLURM_NTASKS") != "1":
+        raise UserError("A batch script is one process, which would wait for the others. Put srun before mmext.")
     # Each step of each job has its own port, below the range that Linux hands to outgoing connections.
     port = 10_000 + (int(env["SLURM_JOB_ID"]) + 1009 * int(env.get("SLURM_STEP_ID", 0))) % 20_000
     nodes, tasks = int(env.get("SLURM_STEP_NUM_NODES", 1)), int(env["SLURM_NTASKS"])

@@ -1,5 +1,6 @@
 """Run the command in real processes, and make things go wrong in them."""
 
+import itertools
 import json
 import multiprocessing
 import os
@@ -9,6 +10,7 @@ import sys
 import threading
 import time
 import types
+import weakref
 from pathlib import Path
 
 import torch
@@ -16,12 +18,14 @@ from mmengine.dist import get_rank
 from mmengine.hooks import Hook
 
 from mmext.cli import main
+from mmext.engine import signals
 from mmext.study.sweep import launchers
 
 FAULTY = "custom_hooks = [dict(type='tests.engine.processes.Faults')]\n"
 # Forking from a server that has done the imports spares each process seven seconds.
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["mmext.engine.training", "mmext.engine.testing", "mmdet.engine", "mmseg.engine"])
+_LOG_NUMBERS = itertools.count()
 
 
 class Faults(Hook):
@@ -44,6 +48,7 @@ class Faults(Hook):
             threading.Timer(fault["delay"], os.killpg, (0, fault["signal"])).start()
         else:
             os.killpg(0, fault["signal"])
+            wait_for(lambda: signals._received)  # any thread may take it, and the step must not end first
 
 
 class Slowly(Hook):
@@ -53,8 +58,6 @@ class Slowly(Hook):
         self.from_seed = from_seed
 
     def before_train_iter(self, runner, batch_idx, data_batch=None):
-        from mmext.engine import signals
-
         with Path(runner.work_dir, f"steps_{get_rank()}").open("a") as steps:
             print(runner.iter, file=steps)
         if runner.iter == 2 and runner.seed >= self.from_seed:
@@ -95,20 +98,22 @@ def _process(arguments, folder, env, log):
 
 
 def start(*arguments, processes=1, **fault):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    started = []
+    # Bound but not listening: the first process can serve on the port, and the kernel hands it to no one else.
+    reserved = socket.socket()
+    reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reserved.bind(("127.0.0.1", 0))
+    port, started = reserved.getsockname()[1], []
     for rank in range(processes):
         env, flags = {"FAULT": json.dumps(fault), "OMP_NUM_THREADS": "1"}, []
         if processes > 1:
             env |= dict(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(processes), GLOO_SOCKET_IFNAME="lo")
             env |= dict(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
             flags = ["--launcher", "pytorch"]
-        log = Path(f"process_{port}_{rank}.log").absolute()
+        log = Path(f"process_{next(_LOG_NUMBERS)}.log").absolute()
         process = _CONTEXT.Process(target=_process, args=([*map(str, arguments), *flags], os.getcwd(), env, log))
         process.start()
         started.append((process, log))
+    weakref.finalize(process, reserved.close)
     return started
 
 

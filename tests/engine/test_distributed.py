@@ -10,6 +10,7 @@ import torch
 from mmengine.hooks import Hook
 
 from mmext.engine.launching import slurm_rendezvous
+from mmext.errors import UserError
 from tests.engine.processes import FAULTY, launch, wait_for
 from tests.helpers import ROOT, narrow_config, weights_of
 
@@ -120,3 +121,8 @@ def test_slurm_tasks_meet_at_the_first_node_on_the_jobs_own_port(tmp_path, monke
         dict(RANK="5", LOCAL_RANK="1", WORLD_SIZE="8", LOCAL_WORLD_SIZE="4", MASTER_ADDR="n3").items() <= first.items()
     )
     assert first["MASTER_PORT"] != second["MASTER_PORT"]
+
+    in_batch_script = env | dict(SLURM_JOB_ID="71", ENVIRONMENT="BATCH")
+    assert slurm_rendezvous(in_batch_script | dict(SLURM_STEP_ID="0")) == first
+    with pytest.raises(UserError, match="Put srun before"):
+        slurm_rendezvous(in_batch_script)
