@@ -11,6 +11,7 @@ def install() -> None:
         ("mmengine.config.config", "mmext.compat.config_bases"),
         ("mmengine.runner.checkpoint", "mmext.compat.unpickling"),
         ("mmengine.runner.log_processor", "mmext.compat.peak_memory"),
+        ("torch._inductor.ir", "mmext.compat.inductor"),
         ("triton.runtime.interpreter", "mmext.compat.triton_interpreter"),
     ):
         AfterImport(target, patch).install()
