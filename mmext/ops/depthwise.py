@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from mmext.compat.exporting import is_exporting
 from mmext.ops import depthwise_cudnn, depthwise_direct, depthwise_trials
 
 METHODS = ("auto", "torch", "direct", "fft", "triton")
@@ -45,7 +46,7 @@ def choose_method(x: Tensor, weight: Tensor) -> str:
     """Pick a method: on a GPU by a trial, and elsewhere by a fixed rule, so that a run repeats bit for bit."""
     _, _, kh, kw = weight.shape
     kernel = max(kh, kw)
-    if torch.compiler.is_exporting() or kernel <= 3 or x.numel() * kh * kw < _LEAST_WORTHWHILE_WORK:
+    if is_exporting() or kernel <= 3 or x.numel() * kh * kw < _LEAST_WORTHWHILE_WORK:
         return "torch"
     if x.device.type in _DEVICES_WITH_TRIALS:
         training = torch.is_grad_enabled() and (x.requires_grad or weight.requires_grad)
