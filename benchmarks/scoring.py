@@ -20,7 +20,7 @@ from benchmarks.coco_files import write_labels, write_results
 from benchmarks.labels import in_own_process
 from benchmarks.timing import print_header, print_row
 from mmext.data import Coco
-from mmext.engine import testing
+from mmext.engine import scoring
 from mmext.engine.flags import Flags
 
 IMAGES, DETECTIONS = 5000, 250_000
@@ -28,7 +28,7 @@ CONFIG = "mask_rcnn_convnext_tiny_coco"
 
 
 def ours(root: Path, kinds: list[str]) -> list[float | None]:
-    return list(testing.score(Flags(CONFIG, data_root=str(root)), str(root / "results.json")).metrics.values())
+    return list(scoring.score(Flags(CONFIG, data_root=str(root)), str(root / "results.json")).metrics.values())
 
 
 def stock(root: Path, kinds: list[str]) -> list[float | None]:

@@ -9,7 +9,7 @@ def _child(parent: Registry, *packages: str) -> Registry:
 
 
 MODELS = _child(root.MODELS, "backbones", "heads", "pretraining")
-DATASETS = _child(root.DATASETS, "data", "pretraining")
+DATASETS = _child(root.DATASETS, "data")
 TRANSFORMS = _child(root.TRANSFORMS, "data", "transforms", "pretraining")
 DATA_SAMPLERS = _child(root.DATA_SAMPLERS, "data")
 METRICS = _child(root.METRICS, "evaluation")

@@ -54,9 +54,9 @@ def test(args: Namespace) -> None:
 
 
 def score(args: Namespace) -> None:
-    from mmext.engine import testing
+    from mmext.engine import scoring
 
-    metrics = testing.score(picked(Flags, args), args.predictions).metrics
+    metrics = scoring.score(picked(Flags, args), args.predictions).metrics
     print(json.dumps(metrics) if args.json else _rounded(metrics))
 
 

@@ -5,6 +5,7 @@ from mmext.data.images import LoadImage
 from mmext.data.masks import LoadMask
 from mmext.data.sampler import SeekableSampler
 from mmext.data.segmentation import ADE20K, Cityscapes, MaskFolders, VocSegmentation
+from mmext.data.unlabelled import ImageFolder
 from mmext.data.voc import Voc, VocFolders
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "Cityscapes",
     "Coco",
     "CocoJson",
+    "ImageFolder",
     "LoadImage",
     "LoadMask",
     "MaskFolders",

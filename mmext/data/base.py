@@ -12,10 +12,9 @@ from typing import Any
 from mmengine.dataset import BaseDataset
 from mmengine.logging import print_log
 
-from mmext.data.folders import IMAGE_SUFFIXES, repeated, walk_files
+from mmext.data.folders import repeated
 from mmext.errors import UserError, some
 
-__all__ = ["IMAGE_SUFFIXES", "Split", "collector_paused", "refuse_if_any", "walk_files"]
 _PROBLEMS_IN_A_REFUSAL = 5
 # The arguments of `BaseDataset` that take effect. It would also accept ann_file and data_prefix, which nothing reads.
 _INHERITED = ("metainfo", "filter_cfg", "indices", "serialize_data", "pipeline", "test_mode", "max_refetch")

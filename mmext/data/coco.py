@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from mmdet.datasets import CocoDataset
 from pycocotools import mask as rle
 
+from mmext.data.classes import metainfo_of
 from mmext.data.coco_values import (
     ABSENT,
     Identifier,
@@ -196,7 +196,7 @@ def _unused(known: dict[Identifier, Any], value: Any) -> Identifier:
 
 @DATASETS.register_module()
 class Coco(CocoJson):
-    NAME, METAINFO, WITHHELD = "COCO", CocoDataset.METAINFO, ("test2017", "test-dev2017")
+    NAME, METAINFO, WITHHELD = "COCO", metainfo_of("COCO"), ("test2017", "test-dev2017")
     WHERE_TO_GET = "The 2017 images and annotations come from https://cocodataset.org/#download."
 
     def __init__(self, **options: Any) -> None:

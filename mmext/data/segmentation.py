@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from cityscapesscripts.helpers.labels import labels as cityscapes_labels
-from mmseg import datasets as stock
 
 from mmext.data.base import Split
+from mmext.data.classes import metainfo_of
 from mmext.data.folders import IMAGE_SUFFIXES, files_under, for_split, read_list, shown
 from mmext.data.limits import MOST_CLASSES
 from mmext.data.masks import MaskCoding
@@ -111,7 +111,7 @@ class MaskFolders(Split):
 
 @DATASETS.register_module()
 class ADE20K(MaskFolders):
-    NAME, METAINFO, WITHHELD = "ADE20K", stock.ADE20KDataset.METAINFO, ("testing",)
+    NAME, METAINFO, WITHHELD = "ADE20K", metainfo_of("ADE20K"), ("testing",)
     WHERE_TO_GET = "It comes as ADEChallengeData2016.zip from http://sceneparsing.csail.mit.edu/."
     UNLABELLED_COLOUR = (0, 0, 0)
     DEFAULTS = {"class_values": range(1, 151), "ignore_values": (0,)}
@@ -119,7 +119,7 @@ class ADE20K(MaskFolders):
 
 @DATASETS.register_module()
 class Cityscapes(MaskFolders):
-    NAME, METAINFO, WITHHELD = "Cityscapes", stock.CityscapesDataset.METAINFO, ("test",)
+    NAME, METAINFO, WITHHELD = "Cityscapes", metainfo_of("Cityscapes"), ("test",)
     METRIC = "mmext.CityscapesMetric"
     WHERE_TO_GET = (
         "Register at https://www.cityscapes-dataset.com/ and unpack leftImg8bit_trainvaltest.zip and "
@@ -138,7 +138,7 @@ class Cityscapes(MaskFolders):
 
 @DATASETS.register_module()
 class VocSegmentation(MaskFolders):
-    NAME, METAINFO, WITHHELD = "VOC12", stock.PascalVOCDataset.METAINFO, ("test",)
+    NAME, METAINFO, WITHHELD = "VOC12", metainfo_of("VOC12"), ("test",)
     WHERE_TO_GET = "It comes as VOCtrainval_11-May-2012.tar from the PASCAL VOC 2012 challenge's page."
     UNLABELLED_COLOUR = (224, 224, 192)
     PALETTE_PREDICTIONS = True

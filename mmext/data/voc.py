@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from mmdet.datasets import VOCDataset
-
+from mmext.data.classes import metainfo_of
 from mmext.data.coco_values import flag, number
 from mmext.data.detection import DetectionSplit
 from mmext.data.folders import IMAGE_SUFFIXES, files_under, read_list, repeated, shown
@@ -139,7 +138,7 @@ def _text(parent: ElementTree.Element | None, tag: str) -> str | None:
 
 @DATASETS.register_module()
 class Voc(VocFolders):
-    NAME, METAINFO, WITHHELD = "VOC", VOCDataset.METAINFO, ("VOC2012/test",)
+    NAME, METAINFO, WITHHELD = "VOC", metainfo_of("VOC"), ("VOC2012/test",)
     WHERE_TO_GET = (
         "Unpack VOCtrainval_06-Nov-2007.tar, VOCtest_06-Nov-2007.tar and VOCtrainval_11-May-2012.tar "
         "from the PASCAL VOC challenge's pages."

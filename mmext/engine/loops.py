@@ -152,7 +152,9 @@ class PretrainLoop(TrainLoop):
 def suited_to_machine(dataloader: dict[str, Any]) -> dict[str, Any]:
     """Default to loader workers only where they overlap with a GPU; on a CPU they would take its cores."""
     on_gpu = get_device() != "cpu"
-    return {"num_workers": 4 if on_gpu else 0, "pin_memory": on_gpu, **dataloader}
+    settings = {"num_workers": 4 if on_gpu else 0, "pin_memory": on_gpu, **dataloader}
+    of_workers = () if settings["num_workers"] else ("persistent_workers", "prefetch_factor", "timeout")
+    return {key: value for key, value in settings.items() if key not in of_workers}
 
 
 class EvaluationLoop(BaseLoop):

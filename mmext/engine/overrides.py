@@ -3,34 +3,30 @@
 import difflib
 import inspect
 from collections.abc import Iterator
+from pkgutil import resolve_name
 from typing import Any
 
 import mmengine.registry
 from mmengine.config import Config
 from mmengine.registry import Registry
-from mmengine.runner import LogProcessor, Runner
-from torch.utils.data import DataLoader
 
 from mmext.engine.compose import LOADERS
 from mmext.errors import UserError
-from mmext.pretraining.masks import Masks
 
 STOCK_HOOKS = {"runtime_info", "timer", "sampler_seed", "logger", "param_scheduler", "checkpoint"}
+_RUNNER_KEYS = {"compile", "custom_imports", "find_unused_parameters", "model_wrapper_cfg", "activation_checkpointing"}
+# The keys of parts that have no `type`, and the classes whose arguments they are, imported only when asked about.
 _NO_TYPE_KEYS = {
-    "": {*inspect.signature(Runner).parameters, "compile", "custom_imports", "find_unused_parameters"}
-    | {
-        "model_wrapper_cfg",
-        "activation_checkpointing",
-        "efficient_conv_bn_eval",
-        "tta_model",
-        "tta_pipeline",
-    },
+    "": {*_RUNNER_KEYS, "efficient_conv_bn_eval", "tta_model", "tta_pipeline"},
     "randomness": {"seed", "deterministic", "diff_rank_seed"},
     "optim_wrapper.paramwise_cfg": {"decay_rate", "decay_type", "decay_biases", "custom_keys"},
     "default_hooks": STOCK_HOOKS,
-    "model.data_preprocessor.masks": set(inspect.signature(Masks).parameters),
-    "log_processor": set(inspect.signature(LogProcessor).parameters),
-    **dict.fromkeys(LOADERS, frozenset(inspect.signature(DataLoader).parameters)),
+}
+_NO_TYPE_CLASSES = {
+    "": "mmengine.runner:Runner",
+    "log_processor": "mmengine.runner:LogProcessor",
+    "model.data_preprocessor.masks": "mmext.pretraining.masks:Masks",
+    **dict.fromkeys(LOADERS, "torch.utils.data:DataLoader"),
 }
 # What mmseg and mmdet look up in model.train_cfg and model.test_cfg.
 _MODEL_SETTINGS = (
@@ -117,8 +113,11 @@ def _first_new_key(cfg: Config, path: list[str]) -> list[str] | None:
 
 def _accepted_keys(cfg: Config, path: list[str]) -> set[str] | None:
     """Return the keys that the part at `path` reads even if the config omits them; None if it may take any."""
-    if (known := _NO_TYPE_KEYS.get(".".join(path))) is not None:
-        return set(known)
+    known = set(_NO_TYPE_KEYS.get(part := ".".join(path), ()))
+    if part in _NO_TYPE_CLASSES:
+        known.update(inspect.signature(resolve_name(_NO_TYPE_CLASSES[part])).parameters)
+    if known:
+        return known
     node = _at(cfg, path)
     if not (isinstance(node, dict) and "type" in node):
         return set(_MODEL_SETTINGS) if path[:2] in (["model", "test_cfg"], ["model", "train_cfg"]) else None

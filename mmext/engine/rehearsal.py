@@ -34,7 +34,6 @@ def rehearse(cfg: Config, model: Any, processes: int, datasets: Sequence[tuple[d
         settings.clear()
         settings["type"] = lambda dataset=dataset: dataset
     cfg.train_dataloader.batch_size *= processes
-    cfg.train_dataloader.setdefault("num_workers", 1)  # beside a GPU there are workers, so their options are valid
     runner = _Rehearsal(cfg, model)
     _ = runner.train_loop  # it may set the rate
     runner.optim_wrapper = runner.build_optim_wrapper(

@@ -54,6 +54,12 @@ class Runner(stock.Runner):
         except TypeError as error:
             raise UserError(f"Cannot build the config's model: {error}") from error
 
+    def build_optim_wrapper(self, optim_wrapper: Any) -> Any:
+        try:
+            return super().build_optim_wrapper(optim_wrapper)
+        except (TypeError, ValueError) as error:
+            raise UserError(f"Cannot build the config's optim_wrapper: {error}") from error
+
     def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
         if not self.distributed or model_wrapper_cfg:
             return super().wrap_model(model_wrapper_cfg, model)

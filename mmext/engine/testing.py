@@ -1,4 +1,4 @@
-"""`mmext test` and `mmext score`: evaluate a checkpoint, or saved predictions."""
+"""`mmext test`: evaluate a checkpoint."""
 
 import hashlib
 import json
@@ -11,7 +11,6 @@ from typing import Any
 
 from mmengine.config import Config
 from mmengine.dist import is_main_process
-from mmengine.registry import DATASETS, METRICS
 
 from mmext.backbones import Backbone
 from mmext.checkpoints import Checkpoint, read_checkpoint
@@ -27,7 +26,6 @@ from mmext.engine.recipe import differences, flattened
 from mmext.engine.record import make_record, write_record
 from mmext.engine.runner import Runner
 from mmext.errors import UserError, some
-from mmext.evaluation import SavedPredictionsMetric, Scores
 from mmext.registry import MODELS
 
 # What only training reads, what a test may choose, and what the weights restore by themselves.
@@ -148,16 +146,3 @@ def _evaluation_id(cfg: Config, checkpoint_sha256: str) -> str:
     settings = {"model": cfg.model, "data": dataset, "loop": cfg.test_cfg, "evaluator": cfg.test_evaluator}
     root = str(Path(dataset.get("data_root") or ".").resolve())
     return hashlib.sha256(json.dumps([checkpoint_sha256, root, sorted(flattened(settings))]).encode()).hexdigest()
-
-
-def score(flags: Flags, predictions: str) -> Scores:
-    cfg = read_config(flags.config)
-    configure_testing(cfg, flags)
-    metric = METRICS.build(cfg.test_evaluator) if isinstance(cfg.get("test_evaluator"), dict) else None
-    if not isinstance(metric, SavedPredictionsMetric):
-        raise UserError(f"{flags.config} has no test_evaluator of mmext's, so there is nothing to score with.")
-    dataset = DATASETS.build({**cfg.test_dataloader.dataset, "pipeline": [], "needs_images": False})
-    if not dataset.labelled:
-        raise UserError(f"The labels of {dataset.name}'s {dataset.split} are withheld. Submit to its server.")
-    metric.bind(dataset, Path(cfg.work_dir))
-    return metric.score(Path(predictions))

@@ -11,6 +11,7 @@ from mmseg.models import SegDataPreProcessor
 from torch import Tensor
 
 from mmext.backbones import InputSpec
+from mmext.errors import UserError
 from mmext.ops import high_pass
 from mmext.registry import MODELS
 
@@ -39,6 +40,8 @@ class BackboneInput(BaseDataPreprocessor):
         super().__init__(**padding)
         self.reverse_channels, self._non_blocking = bgr_to_rgb, torch.cuda.is_available()
         self.stated: dict[str, Any] = {k: tuple(v) for k, v in {"mean": mean, "std": std}.items() if v}
+        if not (high_pass in ("auto", False, None) or isinstance(high_pass, dict)):
+            raise UserError(f"high_pass is {high_pass!r}. Give 'auto', False, or a dict of sigma and kernel_size.")
         if high_pass != "auto":
             self.stated["high_pass"] = dict(high_pass) if high_pass else None
         self.adopt(InputSpec())

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from mmext.data.base import IMAGE_SUFFIXES, walk_files
+from mmext.data.folders import IMAGE_SUFFIXES, walk_files
 from mmext.errors import UserError, some
 
 

@@ -229,6 +229,8 @@ def test_an_unlabelled_split_gets_predictions_and_no_score(name, split, copies, 
         (["--cfg-options", "model.decode_head.in_channels=[1,2,3,4]"], "the backbone gives [8, 8, 16, 16]"),
         (["--cfg-options", "model.test_cfg.mode=slide"], "crop_size=None and stride=None"),
         (["--cfg-options", "model.test_cfg.mode=sliding"], "'whole' or 'slide'"),
+        (["--cfg-options", "model.data_preprocessor.high_pass=True"], "a dict of sigma"),
+        (["--cfg-options", "optim_wrapper.optimizer.lr=-1"], "Invalid learning rate"),
         (["--cfg-options", "model.backbone.arch=32"], "31B"),
         (["--cfg-options", "default_hooks.memory.limit_gib=0.01"], "more devices, --amp, or --micro-batch"),
     ],
@@ -265,6 +267,6 @@ def test_the_dumped_config_of_a_resumed_or_tested_run_repeats_the_run_from_its_s
 
 def test_a_config_inside_the_work_directory_is_left_alone(config):
     text = config.read_text()
-    options = "default_hooks.memory=None", "train_cfg.max_epochs=1"
+    options = "default_hooks.memory=None", "train_cfg.max_epochs=1", "val_dataloader.persistent_workers=True"
     assert run("train", config, "--work-dir", ".", "--cfg-options", *options)["protocol"]["samples_seen"] == 6
     assert config.read_text() == text
