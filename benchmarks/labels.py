@@ -11,6 +11,8 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from mmdet.datasets import CocoDataset
+
 from benchmarks.coco_files import OBJECTS_AN_IMAGE, write_labels
 from benchmarks.timing import print_header, print_row
 from mmext.data import Coco
@@ -32,8 +34,6 @@ def ours(root: Path) -> Any:
 
 
 def stock(root: Path) -> Any:
-    from mmdet.datasets import CocoDataset
-
     paths = {"ann_file": "annotations/instances_train2017.json", "data_prefix": {"img": "train2017"}}
     return CocoDataset(data_root=str(root), filter_cfg=FILTER, **paths)
 

@@ -1,7 +1,7 @@
 """COCO scoring from the two files to the numbers, beside mmdet's CocoMetric on pycocotools.
 
 python -m benchmarks.scoring [boxes] [masks]. With masks, the file is scored for both, as after Mask R-CNN.
-The times leave out the imports; the last column is the whole `mmext score` process.
+The first times leave out the imports. The last are of whole processes: a script around CocoMetric, and `mmext score`.
 """
 
 import contextlib
@@ -15,6 +15,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+from mmdet.evaluation.metrics import coco_metric
 
 from benchmarks.coco_files import write_labels, write_results
 from benchmarks.labels import in_own_process
@@ -32,8 +33,6 @@ def ours(root: Path, kinds: list[str]) -> list[float | None]:
 
 
 def stock(root: Path, kinds: list[str]) -> list[float | None]:
-    from mmdet.evaluation.metrics import coco_metric
-
     numbers = []
 
     class Unrounded(coco_metric.COCOeval):
@@ -57,9 +56,15 @@ def timed(score: Callable[[Path, list[str]], list[float | None]], root: Path, ki
     return time.perf_counter() - start, np.array(numbers, float)
 
 
+def process_seconds(*arguments: object) -> float:
+    start = time.perf_counter()
+    subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
+    return time.perf_counter() - start
+
+
 def main() -> None:
     print(f"{IMAGES} images, {DETECTIONS} detections")
-    print_header("Results", "mmdet, s", "mmext, s", "Faster by", "AP", "Largest difference", "Whole command, s")
+    print_header("Results", "mmdet, s", "mmext, s", "Faster by", "AP", "Largest difference", "Processes, s")
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         write_labels(root, "val2017", IMAGES)
@@ -69,12 +74,11 @@ def main() -> None:
             (slow, expected), (quick, found) = (in_own_process(timed, score, root, kinds) for score in (stock, ours))
             difference = np.abs(found - expected).max()
             assert difference < 1e-9
-            start = time.perf_counter()
-            command = [sys.executable, "-m", "mmext", "score", CONFIG, root / "results.json", "--data-root", root]
-            subprocess.run(command, check=True, capture_output=True)
-            whole = time.perf_counter() - start
+            script = f"from benchmarks.scoring import Path, stock; stock(Path({folder!r}), {kinds})"
+            command = "-m", "mmext", "score", CONFIG, root / "results.json", "--data-root", root
+            whole = f"{process_seconds('-c', script):.1f} to {process_seconds(*command):.1f}"
             times = f"{slow:.1f}", f"{quick:.2f}", f"{slow / quick:.1f}x"
-            print_row(name, *times, f"{found[-12]:.1f}", f"{difference:.0e}", f"{whole:.1f}")
+            print_row(name, *times, f"{found[-12]:.1f}", f"{difference:.0e}", whole)
 
 
 if __name__ == "__main__":
