@@ -19,11 +19,11 @@ def test_inductor_orders_symbolic_channels_last_strides():
         assert ir.get_stride_order([(height // 4) * row, 1, row, 8]) == [3, 0, 2, 1]
 
 
+@torch._dynamo.config.patch(optimize_ddp=True)
 def test_a_distributed_model_is_not_cut_at_its_buckets(monkeypatch):
     graphs = []
     backend = lambda graph, _inputs: graphs.append(graph) or graph  # noqa: E731
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=backend))
-    monkeypatch.setattr(torch._dynamo.config, "optimize_ddp", True)
     wrapper = SimpleNamespace(bucket_bytes_cap=2**20)
     monkeypatch.setattr(nn.parallel.DistributedDataParallel, "_active_ddp_module", wrapper)
     head = nn.Sequential(*(nn.Linear(600, 600) for _ in range(3)))  # each fills a bucket
