@@ -124,6 +124,7 @@ def plain_layers(layout: torch.memory_format) -> ExitStack:
     ]
     patches += [
         mock.patch.object(cvt.Linear, "forward", nn.Linear.forward),
+        mock.patch.object(cvt, "attention", F.scaled_dot_product_attention),
         mock.patch.object(cvt, "quick_gelu", lambda x: x * F.sigmoid(1.702 * x)),
         mock.patch.object(replknet, "gelu_then", lambda layer, x: layer(F.gelu(x))),
         mock.patch.object(replknet.DepthwiseConv2d, "forward", nn.Conv2d.forward),

@@ -15,6 +15,7 @@ from torch.nn import functional as F
 
 from mmext.backbones.base import Backbone, variant
 from mmext.backbones.layers import ChannelNorm, Linear, channels_last, init_truncated_normal, ramp
+from mmext.ops import attention
 from mmext.registry import MODELS
 
 _HEAD_WIDTH = 64
@@ -73,7 +74,7 @@ class Attention(nn.Module):
             # The fused kernels, which never store the scores, need each head's values side by side.
             return linear(projected).unflatten(2, (self.heads, -1)).transpose(1, 2)
 
-        attended = F.scaled_dot_product_attention(
+        attended = attention(
             project(self.conv_proj_q, self.proj_q),
             project(self.conv_proj_k, self.proj_k),
             project(self.conv_proj_v, self.proj_v),

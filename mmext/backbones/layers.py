@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 from mmext.ops import conv3x3, depthwise_conv2d
 from mmext.ops.interpolation import pooled_by_matrices
+from mmext.ops.products import times_transposed
 
 
 class DepthwiseConv2d(nn.Conv2d):
@@ -27,13 +28,13 @@ class Conv3x3(nn.Conv2d):
 
 
 class Linear(nn.Linear):
-    """An `nn.Linear` on `pointwise`."""
+    """An `nn.Linear` on the faster of a CPU's matrix products."""
 
     def forward(self, x: Tensor) -> Tensor:
         if not x.is_cpu or torch.compiler.is_compiling() or x.numel() == 0:
             return super().forward(x)
-        rows = pointwise(x.reshape(1, -1, 1, self.in_features).permute(0, 3, 1, 2), self.weight, self.bias)
-        return rows.permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1).contiguous()
+        rows = times_transposed(x.reshape(-1, self.in_features), self.weight, self.bias)
+        return rows.reshape(*x.shape[:-1], -1).contiguous()
 
 
 class AdaptiveAvgPool2d(nn.AdaptiveAvgPool2d):
@@ -81,7 +82,7 @@ def ramp(rate: float, count: int) -> list[float]:
 
 def pointwise(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """Apply a Linear layer's parameters to each pixel of an (N, C, H, W) map."""
-    if x.is_cpu:  # oneDNN's convolution is up to twice as fast as MKL's matrix product on AMD processors
+    if x.is_cpu:  # for the reason in mmext.ops.products
         return F.conv2d(x, weight[:, :, None, None], bias)
     return F.linear(x.permute(0, 2, 3, 1), weight, bias).permute(0, 3, 1, 2)
 

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
-from torch.nn.grad import conv2d_weight
+
+from mmext.ops.products import is_eager_cpu_float32, outer_sum, times_transposed
 
 _TILE, _WINDOW = 4, 6
 _POINTS = _WINDOW**2
@@ -37,8 +38,7 @@ with torch.device("cpu"):
 
 def conv3x3(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Return `conv2d(x, weight, bias, padding=1)`, by Winograd's method where that is faster."""
-    exact_and_eager = not (torch.compiler.is_compiling() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu"))
-    if exact_and_eager and x.is_cpu and x.dtype == weight.dtype == torch.float32 and _is_worthwhile(x, weight):
+    if is_eager_cpu_float32(x) and x.dtype == weight.dtype and _is_worthwhile(x, weight):
         return winograd_conv3x3(x, weight, bias)
     return F.conv2d(x, weight, bias, padding=1)
 
@@ -131,21 +131,15 @@ def _each_times(matrix: Tensor, squares: Tensor) -> Tensor:
     return torch.bmm(matrix.to(squares).expand(len(squares), -1, -1), squares)
 
 
-def _as_map(rows: Tensor) -> Tensor:
-    """Dress (tile, ...) values as a channels-last map: oneDNN's 1x1 convolution outruns MKL's matrix product."""
-    return rows.reshape(1, len(rows), 1, -1).permute(0, 3, 1, 2)
-
-
 def _convolve(windows: Tensor, kernels: Tensor, out: Tensor) -> None:
     n, channels, h, w = out.shape
-    products = F.conv2d(_as_map(windows), kernels.view(-1, kernels.shape[2], 1, 1), groups=_POINTS)
-    tiles = _each_times(_OF_TILE.T, products.permute(0, 2, 3, 1).reshape(-1, _POINTS, channels))
+    products = times_transposed(windows, kernels.flatten(0, 1), groups=_POINTS)
+    tiles = _each_times(_OF_TILE.T, products.reshape(-1, _POINTS, channels))
     tiles = tiles.view(n, -(-h // _TILE), -1, _TILE, _TILE, channels).transpose(2, 3)
     out.copy_(tiles.flatten(3, 4).flatten(1, 2)[:, :h, :w].permute(0, 3, 1, 2))
 
 
 def _add_outer_products(tiles: Tensor, windows: Tensor, total: Tensor) -> None:
     """One point at a time: oneDNN's grouped weight gradient is twice as slow."""
-    for point, part in enumerate(total[..., None, None]):
-        source, grad = (_as_map(points[:, point].contiguous()) for points in (windows, tiles))
-        part += conv2d_weight(source, part.shape, grad)
+    for point, part in enumerate(total):
+        part += outer_sum(tiles[:, point], windows[:, point])
