@@ -5,7 +5,7 @@ from mmext.backbones import Backbone
 from mmext.registry import MODELS
 
 
-@MODELS.register_module(force=True)
+@MODELS.register_module()
 class PlainNet(Backbone):
     def __init__(self, widths=(32, 64, 128, 256), init_cfg=None):
         super().__init__(init_cfg)

@@ -16,6 +16,11 @@ _MISSING_SYSTEM_LIBRARY = (
     "OpenCV needs a system library that this machine lacks ({}). Use its headless build:\n"
     "  pip uninstall -y opencv-python && pip install --force-reinstall --no-deps opencv-python-headless"
 )
+# By name, since importing torch's classes would slow every verb.
+_CURES = {
+    "OutOfMemoryError": "Free the GPU or use a larger one. Training also needs less on more devices, or with --amp.",
+    "BackendCompilerFailed": "torch could not compile this model. Run without --compile.",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -49,6 +54,11 @@ def _known_causes() -> Iterator[None]:
     except KeyError as error:
         if unknown := re.search(r"[\w.]+ is not in the .+? registry", str(error)):
             raise UserError(f"The config's type {unknown[0]}. Check its spelling and scope.") from error
+        raise
+    except RuntimeError as error:
+        if cure := next((_CURES[kind.__name__] for kind in type(error).__mro__ if kind.__name__ in _CURES), None):
+            cause = str(error).strip().partition("\n")[0]
+            raise Stop(f"{cause}\n{cure}") from error
         raise
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

@@ -9,6 +9,7 @@ def install() -> None:
     sys.meta_path.append(Fallback("mmcv._ext", "mmext.compat.mmcv_ops"))
     for target, patch in (
         ("mmengine.config.config", "mmext.compat.config_bases"),
+        ("mmengine.registry.registry", "mmext.compat.config_classes"),
         ("mmengine.runner.checkpoint", "mmext.compat.unpickling"),
         ("mmengine.runner.log_processor", "mmext.compat.peak_memory"),
         ("torch._inductor.ir", "mmext.compat.inductor"),

@@ -47,9 +47,9 @@ def jitter(images: Tensor, strengths: Sequence[float], probability: float) -> No
     # Drawn on the host, so that picking images never waits for the device.
     chosen, order = torch.rand(count) < probability, torch.rand(count, 4).argsort(1)
     ranges = [(max(0.0, 1 - strength), 1 + strength) for strength in strengths[:3]] + [(-strengths[3], strengths[3])]
-    amounts = [torch.empty(count, 1, 1, 1).uniform_(*bounds).to(images) for bounds in ranges]
+    amounts = [torch.empty(count, 1, 1, 1).uniform_(*bounds).to(images, non_blocking=True) for bounds in ranges]
     for place in order.T:
         for kind, operation in enumerate(_OPERATIONS):
-            picked = torch.nonzero(chosen & (place == kind))[:, 0].to(images.device)
+            picked = torch.nonzero(chosen & (place == kind))[:, 0].to(images.device, non_blocking=True)
             if len(picked):
                 images.index_copy_(0, picked, operation(images.index_select(0, picked), amounts[kind][picked]))

@@ -49,7 +49,7 @@ class Views(BackboneInput):
             raise UserError(f"The views' probabilities and shares must lie between 0 and 1, but are {chances}.")
 
     def forward(self, data: dict[str, Any], training: bool = False) -> dict[str, Any]:
-        crops = torch.stack(data["inputs"], dim=1).to(self.device, non_blocking=True)
+        crops = torch.stack([one.to(self.device, non_blocking=True) for one in data["inputs"]], dim=1)
         views = torch.empty_like(crops, dtype=torch.float32)
         step = max(1, _CPU_CHUNK_VALUES // crops[0, 0].numel()) if crops.is_cpu else crops.shape[1]
         with torch.autocast(self.device.type, enabled=False):
@@ -70,4 +70,4 @@ class Views(BackboneInput):
         return self.masks.apply(images) if self.masks else images
 
     def _pick(self, count: int, probability: float) -> Tensor:
-        return torch.nonzero(torch.rand(count) < probability)[:, 0].to(self.device)
+        return torch.nonzero(torch.rand(count) < probability)[:, 0].to(self.device, non_blocking=True)

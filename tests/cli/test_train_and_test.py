@@ -3,6 +3,7 @@ import json
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -14,7 +15,7 @@ from mmext.files import CONFIGS
 from mmext.study import receptive_field
 from mmext.study.leaderboard.boards import make_boards
 from mmext.study.leaderboard.finding import find_records
-from tests.helpers import assert_same_weights, narrow_backbone, narrow_config, refusal, run, weights_of
+from tests.helpers import assert_same_weights, call, narrow_backbone, narrow_config, refusal, run, weights_of
 
 HEADLINE = "upernet_replknet31b_ade20k"
 UNUSUAL = dict(mean=(9.0, 200.0, 77.0), std=(11.0, 99.0, 40.0), high_pass=dict(sigma=2.0, kernel_size=7))
@@ -102,6 +103,8 @@ def test_a_backbone_file_of_ones_own(config):
     trained = run("train", config, "--work-dir", "run", "--backbone", backbone, "--pretrained", "none")
     tested = run("test", config, "run/iter_2.pth", "--backbone", backbone)
     assert (tested["backbone"], tested["metrics"]) == ("my_backbone", trained["metrics"])
+    resumed = run("train", config, "--work-dir", "run", "--backbone", backbone, "--pretrained", "none", "--resume")
+    assert resumed["metrics"] == trained["metrics"]
 
 
 def test_an_edited_backbone_is_no_seed_of_the_old_one(config):
@@ -238,6 +241,18 @@ def test_an_unlabelled_split_gets_predictions_and_no_score(name, split, copies, 
 def test_a_mistake_stops_the_run_before_step_1(config, flags, message):
     assert message in refusal("train", config, "--work-dir", "run", *flags)
     assert not [*Path("run").glob("*.pth"), *Path("run").glob("result.json")]
+
+
+def test_a_full_gpu_or_a_failed_compilation_ends_with_the_cause_and_a_cure(monkeypatch):
+    from torch._inductor.exc import InductorError
+
+    for error, cause, cure in (
+        (torch.OutOfMemoryError("Tried to allocate 2 GiB"), "2 GiB", "--amp"),
+        (InductorError(ValueError("no compiler"), None), "no compiler", "without --compile"),
+    ):
+        monkeypatch.setattr("mmext.engine.training.train", Mock(side_effect=error))
+        status, _, err = call("train", HEADLINE)
+        assert status == 1 and cause in err and cure in err
 
 
 def test_an_unknown_config_gets_a_suggestion():

@@ -8,6 +8,7 @@ from torch.utils.data import DataLoader
 
 from mmext.compat.workers import shielded_batches
 from mmext.errors import UserError
+from mmext.registry import HOOKS
 
 
 @pytest.mark.parametrize(
@@ -21,6 +22,18 @@ from mmext.errors import UserError
 def test_a_config_inherits_from_an_installed_package(tmp_path, base, kind):
     (tmp_path / "mine.py").write_text(f"_base_ = {base!r}")
     assert Config.fromfile(tmp_path / "mine.py").model.type == kind
+
+
+def test_a_config_may_register_its_class_again_but_not_replace_a_librarys(tmp_path):
+    source = "from mmext.registry import HOOKS\n@HOOKS.register_module()\nclass {}: ...\nx = 1"
+    (tmp_path / "mine.py").write_text(source.format("DefinedInAConfig"))
+    first, second = (
+        Config.fromfile(tmp_path / "mine.py", lazy_import=False) and HOOKS.get("DefinedInAConfig") for _ in "12"
+    )
+    assert first is not second
+    (tmp_path / "clash.py").write_text(source.format("FactsHook"))
+    with pytest.raises(KeyError, match="already registered"):
+        Config.fromfile(tmp_path / "clash.py", lazy_import=False)
 
 
 def test_mmengine_reopens_a_checkpoint_with_its_log_history():

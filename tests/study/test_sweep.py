@@ -194,7 +194,7 @@ def test_labels_weights_and_modules_that_the_study_does_not_name_are_watched(moc
     shutil.copytree(data / "ade20k", "data/ade20k")
     config = narrow_config("upernet_convnext_tiny_ade20k", Path("data"))
     Path("sizes.py").write_text("WIDTHS = (4, 4, 4, 4)")
-    plain = (ROOT / "configs/examples/my_backbone.py").read_text().replace("force=True", "")
+    plain = (ROOT / "configs/examples/my_backbone.py").read_text()
     Path("mine.py").write_text(plain.replace("(32, 64, 128, 256)", "__import__('sizes').WIDTHS"))
     Path("other.py").write_text(plain.replace("(32, 64, 128, 256)", "(4, 4, 4, 4)"))  # a class of the same name
     torch.save({f"stage{n}.1.weight": torch.ones(4) for n in range(4)}, "whole.pth")
