@@ -10,12 +10,15 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import torch
+from cityscapesscripts.helpers.labels import labels as cityscapes_labels
 from mmengine.registry import MODELS, DefaultScope
+from PIL import Image
 
 from benchmarks.timing import print_header, print_row
 from mmext.data import Coco
-from mmext.data.generated import write_ade20k, write_cityscapes, write_coco
+from mmext.data.generated import save_image, write_ade20k, write_cityscapes, write_coco
 from mmext.engine.config import read_config
 
 UPERNETS = [f"upernet_{name}_ade20k" for name in ("replknet31b", "convnext_tiny", "cvt13", "mscn_r50")]
@@ -51,6 +54,9 @@ def _write_training_split(dataset: dict, root: Path, images: int) -> None:
         write_coco(root, dataset["split"], images, Coco.METAINFO["classes"], size=(640, 384))
     elif dataset["type"] == "mmext.Cityscapes":
         write_cityscapes(root, dataset["split"], images, size=(2048, 1024))
+        train_ids = np.array([label.trainId for label in cityscapes_labels], np.int16).astype(np.uint8)
+        for path in list(root.rglob("*_labelIds.png")):  # the stock stack needs converted labels
+            save_image(train_ids[np.array(Image.open(path))], Path(str(path).replace("_labelIds", "_labelTrainIds")))
     else:
         write_ade20k(root, dataset["split"], images, size=(683, 512))
 

@@ -13,7 +13,8 @@ def is_eager_cpu_float32(x: Tensor) -> bool:
 
 
 def _as_map(rows: Tensor) -> Tensor:
-    return rows.reshape(1, len(rows), 1, -1).permute(0, 3, 1, 2)
+    """One row of pixels. As one column, a prime number of them makes the weight gradient up to 7 times slower."""
+    return rows.reshape(1, 1, len(rows), -1).permute(0, 3, 1, 2)
 
 
 def times_transposed(rows: Tensor, weight: Tensor, bias: Tensor | None = None, groups: int = 1) -> Tensor:
