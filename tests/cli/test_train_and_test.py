@@ -9,6 +9,7 @@ import pytest
 import torch
 from PIL import Image
 
+from mmext.engine.hooks import memory
 from mmext.engine.testing import require_same_classes
 from mmext.errors import UserError
 from mmext.files import CONFIGS
@@ -267,6 +268,17 @@ def test_short_memory_switches_checkpointing_on_and_changes_no_weight(config, mo
     tight = run("train", config, "--work-dir", "tight")
     assert [record["cost"]["activation_checkpointing"] for record in (roomy, tight)] == [False, True]
     assert_same_weights("roomy/iter_2.pth", "tight/iter_2.pth")
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="concerns the host's allocator")
+def test_testing_keeps_freed_memory_only_with_room_to_spare(config, monkeypatch):
+    run("train", config, "--work-dir", "run")
+    monkeypatch.setattr(memory, "peak_memory", lambda: 10)
+    for number, (free, flags, calls) in enumerate([(41, [], 1), (39, [], 0), (41, ["--tta"], 0)]):
+        monkeypatch.setattr(memory, "free_memory", Mock(return_value=free))
+        monkeypatch.setattr(memory, "keep_freed_memory", keep := Mock())
+        run("test", config, "run/iter_2.pth", "--work-dir", f"tested{number}", *flags)
+        assert keep.call_count == calls
 
 
 def test_the_dumped_config_of_a_resumed_or_tested_run_repeats_the_run_from_its_start(data):

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from mmext.compat.allocator import keep_freed_memory
 from mmext.engine.footprint import backbones_in, measured
 from mmext.engine.loops import bare_model
-from mmext.engine.machine import free_memory
+from mmext.engine.machine import free_memory, peak_memory
 from mmext.errors import UserError
 from mmext.registry import HOOKS
 
@@ -22,6 +22,7 @@ _SIZED_IMAGES = 48  # drawn to find how large the augmentation makes an image
 _FIXED_BYTES = _GIB // 2  # kernels' workspaces and the batches in flight
 _STATES_PER_PARAMETER = 3  # the gradient and AdamW's two moments
 _ROOM_TO_FRAGMENT = 2.0
+_ROOM_FOR_LARGER_IMAGES = 2.0
 
 
 @HOOKS.register_module()
@@ -77,6 +78,13 @@ class MemoryHook(Hook):
         # The first step's search for kernels borrows whatever is free, which is no cost of the model's.
         if runner.iter == self.first_step + 1 and torch.cuda.is_available():
             torch.cuda.reset_peak_memory_stats()
+
+    def after_test_iter(self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None) -> None:
+        # Augmented views are held at the image's own size, so the first image says little of the rest.
+        if batch_idx == 0 and not (torch.cuda.is_available() or getattr(runner.test_loop, "tta_model", None)):
+            needed = _ROOM_FOR_LARGER_IMAGES * peak_memory()
+            if _ROOM_TO_FRAGMENT * needed < min(free_memory(), self.limit):
+                keep_freed_memory()
 
     def _largest_samples(self, runner: Any) -> list[Any]:
         """Return a few of the coming samples, as large as a batch of them can get."""
