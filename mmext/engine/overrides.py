@@ -14,10 +14,18 @@ from mmext.engine.compose import LOADERS
 from mmext.errors import UserError
 
 STOCK_HOOKS = {"runtime_info", "timer", "sampler_seed", "logger", "param_scheduler", "checkpoint"}
-_RUNNER_KEYS = {"compile", "custom_imports", "find_unused_parameters", "model_wrapper_cfg", "activation_checkpointing"}
 # The keys of parts that have no `type`, and the classes whose arguments they are, imported only when asked about.
 _NO_TYPE_KEYS = {
-    "": {*_RUNNER_KEYS, "efficient_conv_bn_eval", "tta_model", "tta_pipeline"},
+    "": {
+        "compile",
+        "custom_imports",
+        "find_unused_parameters",
+        "model_wrapper_cfg",
+        "activation_checkpointing",
+        "efficient_conv_bn_eval",
+        "tta_model",
+        "tta_pipeline",
+    },
     "randomness": {"seed", "deterministic", "diff_rank_seed"},
     "optim_wrapper.paramwise_cfg": {"decay_rate", "decay_type", "decay_biases", "custom_keys"},
     "default_hooks": STOCK_HOOKS,

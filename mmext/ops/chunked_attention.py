@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
-from mmext.ops.products import is_eager_cpu_float32, outer_sum, times_transposed
+from mmext.ops.products import even_share, is_eager_cpu_float32, outer_sum, times_transposed
 
 _LEAST_SCORES, _CHUNK_SCORES = 2**21, 2**23
 
@@ -27,7 +27,7 @@ def attention(queries: Tensor, keys: Tensor, values: Tensor, scale: float) -> Te
 def _chunks(queries: Tensor, keys: Tensor) -> Iterator[tuple[tuple[int, int], tuple[int, int, slice], Tensor]]:
     """Yield the index of a head, that of some of its queries, and their weights on its keys."""
     images, heads, count, _ = queries.shape
-    step = -(-count // -(-count * keys.shape[2] // _CHUNK_SCORES))
+    step = even_share(count, max(1, _CHUNK_SCORES // keys.shape[2]))
     for image, head, first in itertools.product(range(images), range(heads), range(0, count, step)):
         rows = image, head, slice(first, first + step)
         yield (image, head), rows, times_transposed(queries[rows], keys[image, head]).softmax(1)

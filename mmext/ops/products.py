@@ -12,6 +12,11 @@ def is_eager_cpu_float32(x: Tensor) -> bool:
     return x.is_cpu and x.dtype == torch.float32 and not (captured or torch.is_autocast_enabled("cpu"))
 
 
+def even_share(total: int, most: int) -> int:
+    """Return the size of the fewest equal chunks of at most `most`."""
+    return -(-total // -(-total // most))
+
+
 def _as_map(rows: Tensor) -> Tensor:
     """One row of pixels. As one column, a prime number of them makes the weight gradient up to 7 times slower."""
     return rows.reshape(1, 1, len(rows), -1).permute(0, 3, 1, 2)

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
-from mmext.ops.products import is_eager_cpu_float32, outer_sum, times_transposed
+from mmext.ops.products import even_share, is_eager_cpu_float32, outer_sum, times_transposed
 
 _TILE, _WINDOW = 4, 6
 _POINTS = _WINDOW**2
@@ -89,14 +89,10 @@ def _chunks(x: Tensor, weight: Tensor) -> Iterator[Chunk]:
     n, _, h, w = x.shape
     rows = -(-h // _TILE)
     most_rows = max(1, _CHUNK_VALUES // (_POINTS * max(weight.shape[:2]) * -(-w // _TILE)))
-    images, step = _even_share(n, max(1, most_rows // rows)), _TILE * _even_share(rows, most_rows)
+    images, step = even_share(n, max(1, most_rows // rows)), _TILE * even_share(rows, most_rows)
     for first in range(0, n, images):
         for top in range(0, h, step):
             yield slice(first, first + images), slice(None), slice(top, min(top + step, h))
-
-
-def _even_share(total: int, most: int) -> int:
-    return -(-total // -(-total // most))
 
 
 def _empty_maps(like: Tensor, channels: int) -> Tensor:
